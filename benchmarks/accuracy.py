@@ -21,7 +21,7 @@ from edgebio.evaluation.metrics import Trials
 from edgebio.training.augment import DAMAGES, damage
 from edgebio.vision.acquire import acquire
 from edgebio.vision.detect import opencv_network
-from edgebio.vision.enhance import finish
+from edgebio.vision.enhance import normalise
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.locate import find_eyes
 from edgebio.vision.read import read_image
@@ -76,7 +76,7 @@ def clips(data: Path, out: Path) -> None:
 @app.command()
 def pixels(bundle: Path, data: Path) -> None:
     """On the bundle's crops, as cut and as the model gets them. A failure is a false reject."""
-    settings, detector = Bundle.open(bundle).preprocess, opencv_network()
+    settings, detector = Bundle.open(bundle).face_input, opencv_network()
     samples = list_samples(data)
     vectors = np.full(
         (2, len(samples), len(settings.regions) * settings.height * settings.width), np.nan
@@ -86,7 +86,7 @@ def pixels(bundle: Path, data: Path) -> None:
             crops = acquire(sample, settings, detector).values[0]
         except AcquisitionError:
             continue
-        finished = finish(crops, settings)[:, settings.pad_rows :][:, : settings.height]
+        finished = normalise(crops, settings)[:, settings.pad_rows :][:, : settings.height]
         for form, values in zip(vectors, (crops, finished), strict=True):
             rows = values.reshape(len(values), -1)
             form[index] = unit(unit(rows - rows.mean(axis=1, keepdims=True)).ravel())

@@ -16,8 +16,8 @@ import numpy as np
 from benchmarks.subjects import drawn_people, subject
 from benchmarks.timing import Cost, Row, command_cost, race
 from edgebio.access.door import Door
-from edgebio.access.protocol import Status
 from edgebio.files import cache_folder
+from edgebio.service.protocol import Status
 from edgebio.vision.samples import list_samples
 from edgebio.vision.synthetic import render
 from tests.access import kit
@@ -99,7 +99,7 @@ def search_rows(bundle: Path) -> Iterator[Row]:
                     assert door.search(records, frames, video=False).name == "Ada"
 
             with door.gallery.read() as records:
-                bare = door.roster.templates(records).copy()
+                bare = door.index.templates(records).copy()
             times = race({"ours": search, "bare": partial(np.matmul, bare, probe)})
         yield Row(
             f"search {people:,} people",

@@ -14,12 +14,13 @@ from cuda.bindings import driver as cu
 from benchmarks.timing import Row, race
 from edgebio.bundle.selftest import relative_error
 from edgebio.errors import CheckError
+from edgebio.hardware.driver import call
+from edgebio.hardware.gpu import find_gpu
 from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.launch import Buffer
 from edgebio.kernels.poc import dft_table, poc_launch
 from edgebio.models.cs_vit import PHASE_EPSILON, CsVitConfig, poc_attention
-from edgebio.runtime.cuda import Device, call
-from edgebio.runtime.device import find_gpu
+from edgebio.runtime.cuda import Device
 
 ORIN_SMS = 8
 AGAINST = "the faster of cuFFT in a CUDA graph and torch.compile"

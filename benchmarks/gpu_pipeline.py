@@ -23,19 +23,21 @@ from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import TOLERANCE, load_cases
-from edgebio.engine.build import build_engine, open_builder
+from edgebio.engine.build import open_builder
 from edgebio.engine.library import find_tensorrt, this_target
 from edgebio.engine.recipe import BuildRecipe
-from edgebio.graph.export import export
+from edgebio.export.engine import build_engine
+from edgebio.export.model import export
+from edgebio.hardware.gpu import Gpu, find_gpu
 from edgebio.models.cs_vit import CsVit, CsVitConfig
 from edgebio.models.run import Run, RunInfo
 from edgebio.runtime.cuda import Device
-from edgebio.runtime.device import Gpu, find_gpu
+from edgebio.runtime.engine_check import check_engine
 from edgebio.runtime.gpu import GpuBackend
 from edgebio.runtime.tensorrt import open_engine
 from edgebio.runtime.torch_cuda import open_torch
 from edgebio.training.recipe import choose_recipe
-from edgebio.vision.settings import Preprocess
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.synthetic import render
 
 _STOCK = "OpenCV plus torch.compile with CUDA graphs", "2x; p99 within 1.3x of p50"
@@ -115,13 +117,13 @@ def _against_stock(
     frame, eyes = _face()
     with Pipeline(bundle, open_on(device)) as pipeline:
         ours = partial(pipeline.embed_face, frame, eyes)
-        network = _stock_network(model, bundle.preprocess, device.stream)
-        crops = opencv_crops(frame.image, eyes, bundle.preprocess)
+        network = _stock_network(model, bundle.face_input, device.stream)
+        crops = opencv_crops(frame.image, eyes, bundle.face_input)
         if pipeline.run({"crops": crops})["embedding"][0] @ network(crops) < 0.99:
             raise CheckError("the two networks disagree, so their times mean nothing")
 
         def theirs() -> Floats:
-            return network(opencv_crops(frame.image, eyes, bundle.preprocess))
+            return network(opencv_crops(frame.image, eyes, bundle.face_input))
 
         times = race({"ours": ours, "theirs": theirs, "network": partial(network, crops)})
         p50, p99 = np.percentile([_seconds(ours) for _ in range(2000)], (50, 99))
@@ -133,7 +135,7 @@ def _against_stock(
     return _with(row, times["ours"], times["theirs"], note)
 
 
-def _stock_network(model: CsVit, settings: Preprocess, handle: int) -> Callable[[Floats], Floats]:
+def _stock_network(model: CsVit, settings: FaceInput, handle: int) -> Callable[[Floats], Floats]:
     """The compiled FP16 model with both pinned copies, all in one CUDA graph."""
     half = CsVit(model.config).eval()
     half.load_state_dict(model.state_dict())
@@ -190,7 +192,7 @@ def _engines(gpu: Gpu, model: CsVit, bundle: Bundle) -> Iterator[Row]:
         draft.put_graph(MODEL, "fp16", "portable", content, TOLERANCE["fp16"])
 
     def opened(source: Bundle, attention: str) -> GpuBackend:
-        with open_builder(source, BuildRecipe(attention=attention)) as builder:
+        with open_builder(source, BuildRecipe(attention=attention), check_engine) as builder:
             return open_engine(source, builder.build("fp16"))
 
     for row, source, note in ((PORTABLE, bundle, ""), (OWN_DFT, stock, "; theirs is FP32")):

@@ -5,12 +5,12 @@ import numpy as np
 
 from edgebio.arrays import Array, Floats
 from edgebio.vision.crop import region_grid
-from edgebio.vision.enhance import finish
+from edgebio.vision.enhance import normalise
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes
-from edgebio.vision.settings import Preprocess
 
 
-def opencv_crops(image: Array, eyes: Eyes, settings: Preprocess) -> Floats:
+def opencv_crops(image: Array, eyes: Eyes, settings: FaceInput) -> Floats:
     """A batch of one, by OpenCV at its fastest: one uint8 warp a crop, with no anti-aliasing."""
     crops = []
     for region in settings.regions:
@@ -19,4 +19,4 @@ def opencv_crops(image: Array, eyes: Eyes, settings: Preprocess) -> Floats:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         warped = cv2.warpAffine(image, matrix, (settings.width, settings.height), flags=flags)
         crops.append(cv2.cvtColor(warped, cv2.COLOR_BGR2GRAY))
-    return finish(np.array(crops, np.float32), settings)[None]
+    return normalise(np.array(crops, np.float32), settings)[None]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgebio.bundle.folder import Bundle
+from edgebio.calibration.calibrate import calibrate
 from edgebio.evaluation.evaluate import evaluate
-from edgebio.evaluation.gate.calibrate import calibrate
+from edgebio.export.model import export
 from edgebio.files import cache_folder
-from edgebio.graph.export import export
 from edgebio.training.recipe import choose_recipe
 from edgebio.training.train import train
 from edgebio.vision.synthetic import write_people

@@ -15,7 +15,7 @@ from benchmarks.timing import Row, race
 from edgebio import Door, Eyes, Pipeline
 from edgebio.access.decision import Policy
 from edgebio.arrays import Array, unit
-from edgebio.graph.export import export
+from edgebio.export.model import export
 from edgebio.models.periocular import Aggregator
 from edgebio.models.run import Run
 from edgebio.vision.detect import MIN_SCORE, detector_file

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from edgebio.errors import AcquisitionError, CheckError, EdgebioError, InputError, MissingError
 
 if TYPE_CHECKING:
-    from edgebio.access.card import Card
     from edgebio.access.decision import Decision
     from edgebio.access.door import Door
+    from edgebio.gallery.card import Card
     from edgebio.runtime.pipeline import Pipeline
     from edgebio.vision.enhance import enhance
     from edgebio.vision.frame import Eyes, Frame
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
-    "Card": "edgebio.access.card",
+    "Card": "edgebio.gallery.card",
     "Decision": "edgebio.access.decision",
     "Door": "edgebio.access.door",
     "Eyes": "edgebio.vision.frame",

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from edgebio.files import locked
-from edgebio.vision.settings import Preprocess, Region
+from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.synthetic import write_people
 
 settings.register_profile(
@@ -90,14 +90,16 @@ def _save_run(folder, config, preprocess, steps):
 
     from edgebio.models.periocular import Aggregator, PeriocularConfig
     from edgebio.models.run import Run, RunInfo, new_embedder
-    from edgebio.vision.crop import cut
-    from edgebio.vision.enhance import finish
+    from edgebio.vision.crop import align
+    from edgebio.vision.enhance import normalise
     from edgebio.vision.frame import Frame
     from edgebio.vision.synthetic import render
 
     torch.manual_seed(0)
     faces = (render(1000 + person, variation) for person in range(96) for variation in range(6))
-    crops = [finish(cut(Frame.of(image), eyes, preprocess), preprocess) for image, eyes in faces]
+    crops = [
+        normalise(align(Frame.of(image), eyes, preprocess), preprocess) for image, eyes in faces
+    ]
     crops = torch.from_numpy(np.stack(crops))
     embedder, centres = (
         new_embedder(config),
@@ -121,7 +123,7 @@ def cs_vit_run(made_once):
     from edgebio.models.cs_vit import CsVitConfig
 
     config = CsVitConfig(size=32, patch=8, channels=32, heads=2, blocks=2, embedding=64)
-    preprocess = Preprocess((FOREHEAD, PERIOCULAR), 32, 32, blur_scale=12)
+    preprocess = FaceInput((FOREHEAD, PERIOCULAR), 32, 32, blur_scale=12)
     return made_once("cs_vit_run", lambda folder: _save_run(folder, config, preprocess, 100))
 
 
@@ -130,12 +132,12 @@ def periocular_run(made_once):
     from edgebio.models.periocular import PeriocularConfig
 
     config = PeriocularConfig(18, stages=1, grid=(2, 4), dropout=0, embedding=64, layers=2, heads=4)
-    preprocess = Preprocess((PERIOCULAR,), 16, 32, enhance=False)
+    preprocess = FaceInput((PERIOCULAR,), 16, 32, enhance=False)
     return made_once("periocular_run", lambda folder: _save_run(folder, config, preprocess, 100))
 
 
 def _exported(made_once, name, run):
-    from edgebio.graph.export import export
+    from edgebio.export.model import export
 
     return made_once(name, lambda folder: export(run, folder))
 

@@ -19,9 +19,9 @@ from edgebio.progress import track
 from edgebio.vision import refine
 from edgebio.vision.crop import region_grid, resample
 from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.vision.face_input import Region
 from edgebio.vision.read import read_image
 from edgebio.vision.refine import CELLS, PATCH, SPAN, standardise
-from edgebio.vision.settings import Region
 
 STEPS, BATCH = 3000, 48
 EYE_DISTANCE, SIDE = 48, 192

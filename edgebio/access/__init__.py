@@ -1,1 +1,1 @@
-"""The gallery, decisions and the door service."""
+"""Decisions and enrolment."""

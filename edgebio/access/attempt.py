@@ -109,7 +109,7 @@ class Attempt:
         pipeline = self._pipeline
         self._from_file = acquire(
             sample,
-            pipeline.bundle.preprocess,
+            pipeline.bundle.face_input,
             pipeline.detector,
             from_face=embed,
             from_crops=pipeline.embed_crops,

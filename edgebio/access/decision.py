@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from edgebio.access.card import Card
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import EdgebioError, Failure, InputError
+from edgebio.gallery.card import Card
 
 Reason = (
     Failure

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from edgebio.access.attempt import Attempt, Liveness, model_fault
-from edgebio.access.audit import EVERYONE, Event, Ledger
-from edgebio.access.card import Card
 from edgebio.access.decision import DEFAULT_POLICY, Decision, DeniedError, Policy
 from edgebio.access.enrolment import (
+    Enroller,
     Enrolment,
-    Registrar,
     apply,
     apply_folder,
     require_threshold,
 )
-from edgebio.access.gallery import Gallery
-from edgebio.access.records import Person, Records, clean_name
-from edgebio.access.roster import Roster
 from edgebio.arrays import Floats, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import SHORTEST_CLIP, Threshold
 from edgebio.errors import EdgebioError
+from edgebio.gallery.audit import EVERYONE, AuditTransaction, Event
+from edgebio.gallery.card import Card
+from edgebio.gallery.index import TemplateIndex
+from edgebio.gallery.records import Person, Records, clean_name
+from edgebio.gallery.store import Gallery
 from edgebio.runtime.matcher import NO_MATCH
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.frame import Eyes
@@ -53,7 +53,7 @@ class Door:
         self.gallery = gallery
         self.policy = policy
         self.liveness = liveness
-        self.roster = Roster(pipeline.dimensions)
+        self.index = TemplateIndex(pipeline.dimensions)
 
     @classmethod
     def open(
@@ -68,7 +68,7 @@ class Door:
     ) -> "Door":
         """Load and self-test a bundle, and open a gallery, making it and its key if need be."""
         pipeline = bundle if isinstance(bundle, Pipeline) else Pipeline.load(bundle)
-        _ = pipeline.bundle.preprocess  # Refuses a foreign model before a gallery is made for it.
+        pipeline.bundle.require_faces()
         model_id = pipeline.bundle.manifest.model_id
         return cls(pipeline, Gallery(gallery, key, model_id, create=create), policy, liveness)
 
@@ -86,20 +86,20 @@ class Door:
         Poor samples are skipped and listed. Raises if none is left, or the face is someone else's.
         """
         sources = [open_sample(Path(s)) if isinstance(s, str | PathLike) else s for s in samples]
-        applicant = apply(self.pipeline, name, card, sources, eyes)
-        self._registrar(replace, allow_lookalike).admit([applicant])
-        if applicant.error:
-            raise applicant.error
-        return applicant.report
+        pending = apply(self.pipeline, name, card, sources, eyes)
+        self._enroller(replace, allow_lookalike).admit([pending])
+        if pending.error:
+            raise pending.error
+        return pending.report
 
     def enroll_folder(
         self, data: str | Path, *, replace: bool = False, allow_lookalike: bool = False
     ) -> list[Enrolment]:
         """Enrol everyone in a `DATA` folder, with cards from its `cards.csv` if it has one."""
-        registrar, reports = self._registrar(replace, allow_lookalike), []
+        enroller, reports = self._enroller(replace, allow_lookalike), []
         for batch in apply_folder(self.pipeline, Path(data)):
-            registrar.admit(batch)
-            reports += [applicant.report for applicant in batch]
+            enroller.admit(batch)
+            reports += [pending.report for pending in batch]
         return reports
 
     def remove(self, name: str) -> None:
@@ -123,20 +123,20 @@ class Door:
         self,
         claim: str | Card | None,
         attempt: Attempt,
-        last_word: Callable[[Decision], Decision] = lambda decision: decision,
+        veto: Callable[[Decision], Decision] = lambda decision: decision,
     ) -> Decision:
-        """Use up an attempt. `last_word` may still deny a match, before it is logged."""
+        """Use up an attempt. `veto` may still deny a match, before it is logged."""
         require_threshold(self.pipeline.bundle)
         try:
             probe: Floats | DeniedError = attempt.finish()
         except DeniedError as denial:
             probe = DeniedError(denial.decision.reason, denial.decision.detail)
         try:
-            with self.gallery.audit.write() as ledger:
-                serial, decision = self._judge(ledger, claim, probe)
-                decision = decision and last_word(decision)
+            with self.gallery.audit.write() as audit:
+                serial, decision = self._judge(audit, claim, probe)
+                decision = decision and veto(decision)
                 action = "identify" if claim is None else "verify"
-                ledger.add(Event(ledger.now, action, serial, decision.reason, decision.score))
+                audit.add(Event(audit.now, action, serial, decision.reason, decision.score))
         # An attempt that cannot be counted would be a free one. An edited log gives TypeError.
         except (EdgebioError, OSError, TypeError) as error:
             return Decision.denied("gallery fault", error)
@@ -144,14 +144,14 @@ class Door:
 
     def search(self, records: Records, frames: Floats, *, video: bool) -> Person | None:
         """The best match, read again from the gallery so that memory never admits anyone."""
-        templates, matcher = self.roster.templates(records), self.pipeline.matcher
+        templates, matcher = self.index.templates(records), self.pipeline.matcher
         if not len(templates):
             return None
         if video and matcher.has_aggregator:
             row = _guarded(lambda: matcher.search(templates, frames, video=True).indexes[0])
         else:
             row = (templates @ (unit(frames.mean(axis=0)) if video else frames[0])).argmax()
-        return records.at(self.roster.numbers[row])
+        return records.at(self.index.numbers[row])
 
     def close(self) -> None:
         self.gallery.close()
@@ -163,15 +163,15 @@ class Door:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _registrar(self, replace: bool, allow_lookalike: bool) -> Registrar:
+    def _enroller(self, replace: bool, allow_lookalike: bool) -> Enroller:
         bundle = self.pipeline.bundle
-        return Registrar(bundle, self.gallery, self.roster, self.policy, replace, allow_lookalike)
+        return Enroller(bundle, self.gallery, self.index, self.policy, replace, allow_lookalike)
 
     def _attempted(self, probe: Probe, eyes: Eyes | None) -> Attempt:
         return probe if isinstance(probe, Attempt) else self.attempt().load(probe, eyes)
 
     def _judge(
-        self, ledger: Ledger, claim: str | Card | None, probe: Floats | DeniedError
+        self, audit: AuditTransaction, claim: str | Card | None, probe: Floats | DeniedError
     ) -> tuple[bytes | None, Decision]:
         """The decision, and the serial of the person claimed or identified."""
         serial, person = EVERYONE, None
@@ -181,7 +181,7 @@ class Door:
                     if not (person := records.find(claim)):
                         raise DeniedError("not enrolled")
                     serial = person.serial
-                if wait := ledger.wait(serial, self.policy):
+                if wait := audit.wait(serial, self.policy.attempts, self.policy.lockout_seconds):
                     raise DeniedError("locked out", f"try again in {math.ceil(wait)} s")
                 if isinstance(probe, DeniedError):
                     raise probe
@@ -191,10 +191,10 @@ class Door:
         except (EdgebioError, OSError) as error:
             decision = Decision.denied("gallery fault", error)
         if decision and person:
-            ledger.clear(serial)
+            audit.clear(serial)
             return person.serial, decision
         if decision.reason in ("no match", "not live"):
-            ledger.fail(serial)
+            audit.fail(serial)
         return serial or None, decision
 
     def _compare(
@@ -205,7 +205,7 @@ class Door:
         if person is None:
             if not (person := self.search(records, frames, video=video)):
                 raise DeniedError("not enrolled", "the gallery is empty")
-            threshold = self._search_threshold(calibration, len(self.roster.numbers))
+            threshold = self._search_threshold(calibration, len(self.index.numbers))
         template, matcher = person.template[None], self.pipeline.matcher
         score = float(_guarded(lambda: matcher.score(template, frames, video=video)[0]))
         if score == NO_MATCH:

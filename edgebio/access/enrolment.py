@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from edgebio.access.attempt import Attempt
-from edgebio.access.card import Card, read_cards
 from edgebio.access.decision import DeniedError, Policy
-from edgebio.access.gallery import Gallery
-from edgebio.access.records import Person, Records, clean_name
-from edgebio.access.roster import Roster
 from edgebio.arrays import Array, Floats, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import CheckError, EdgebioError, InputError
+from edgebio.gallery.card import Card, read_cards
+from edgebio.gallery.index import TemplateIndex
+from edgebio.gallery.records import Person, Records, clean_name
+from edgebio.gallery.store import Gallery
 from edgebio.progress import track
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.frame import Eyes
@@ -50,7 +50,7 @@ class Enrolment:
 
 
 @dataclass
-class Applicant:
+class PendingEnrolment:
     """A person whose samples have been read, and who is not yet in the gallery."""
 
     report: Enrolment
@@ -74,15 +74,15 @@ def require_threshold(bundle: Bundle) -> Threshold:
 
 def apply(
     pipeline: Pipeline, name: str, card: Card | None, sources: Iterable[Any], eyes: Eyes | None
-) -> Applicant:
+) -> PendingEnrolment:
     """Embed one person's samples. A poor sample is skipped, and a faulty model is an error."""
-    applicant = Applicant(Enrolment(name, card), np.zeros(pipeline.dimensions, np.float32))
-    report, errors = applicant.report, list[EdgebioError]()
+    pending = PendingEnrolment(Enrolment(name, card), np.zeros(pipeline.dimensions, np.float32))
+    report, errors = pending.report, list[EdgebioError]()
     try:
         report.name = clean_name(name)
     except InputError as error:
-        applicant.refuse(error)
-        return applicant
+        pending.refuse(error)
+        return pending
     usable: list[tuple[str, Floats]] = []
     for index, source in enumerate(sources, 1):
         label = str(source.path) if isinstance(source, Sample) else f"sample {index}"
@@ -102,14 +102,14 @@ def apply(
     kept = _one_face(pipeline.bundle, [embeddings for _, embeddings in usable])
     for (label, embeddings), agrees in zip(usable, kept, strict=True):
         if agrees:
-            applicant.total += embeddings.sum(axis=0)
+            pending.total += embeddings.sum(axis=0)
             report.embeddings += len(embeddings)
         else:
             errors.insert(0, RefusedError(f"{label}: {_ANOTHER_FACE}"))
     report.skipped = [str(error) for error in errors]
     if not report.embeddings:
-        applicant.refuse(errors[0] if errors else InputError("enrolment needs at least one sample"))
-    return applicant
+        pending.refuse(errors[0] if errors else InputError("enrolment needs at least one sample"))
+    return pending
 
 
 def _one_face(bundle: Bundle, samples: list[Floats]) -> Array:
@@ -128,14 +128,14 @@ def _one_face(bundle: Bundle, samples: list[Floats]) -> Array:
     return kept & (2 * kept.sum() > len(samples))
 
 
-def apply_folder(pipeline: Pipeline, data: Path) -> Iterator[list[Applicant]]:
+def apply_folder(pipeline: Pipeline, data: Path) -> Iterator[list[PendingEnrolment]]:
     """Everyone in a `DATA` folder, in batches."""
     people = [(name, list(s)) for name, s in groupby(list_samples(data), lambda s: s.person)]
     listed = read_cards(data / "cards.csv") if (data / "cards.csv").is_file() else {}
     cards = {clean_name(name): card for name, card in listed.items()}
     if absent := cards.keys() - {name.strip() for name, _ in people}:
         raise InputError(f"{data / 'cards.csv'} lists {min(absent)}, who has no samples there")
-    batch: list[Applicant] = []
+    batch: list[PendingEnrolment] = []
     for name, samples in track(people, f"Enrolling {len(people):,} people"):
         batch.append(apply(pipeline, name, cards.get(name.strip()), samples, None))
         if len(batch) == BATCH:
@@ -145,42 +145,42 @@ def apply_folder(pipeline: Pipeline, data: Path) -> Iterator[list[Applicant]]:
 
 
 @dataclass(frozen=True)
-class Registrar:
+class Enroller:
     """The rules of admission to one gallery."""
 
     bundle: Bundle
     gallery: Gallery
-    roster: Roster
+    index: TemplateIndex
     policy: Policy
     replace: bool
     allow_lookalike: bool
 
-    def admit(self, applicants: Sequence[Applicant]) -> None:
+    def admit(self, batch: Sequence[PendingEnrolment]) -> None:
         """Enrol a batch in one transaction, and mark those who are refused."""
-        waiting = [applicant for applicant in applicants if not applicant.error]
+        waiting = [pending for pending in batch if not pending.error]
         if not waiting:
             return
-        templates = unit(np.stack([applicant.total for applicant in waiting]))
+        templates = unit(np.stack([pending.total for pending in waiting]))
         admitted: dict[int, Person] = {}
         with self.gallery.write() as records:
-            known = templates[:0] if self.allow_lookalike else self.roster.templates(records)
+            known = templates[:0] if self.allow_lookalike else self.index.templates(records)
             to_known, to_batch = templates @ known.T, templates @ templates.T
-            for index, applicant in enumerate(waiting):
+            for index, pending in enumerate(waiting):
                 try:
-                    person = self._merge(records, applicant)
+                    person = self._merge(records, pending)
                     if not self.allow_lookalike:
                         scores = np.concatenate([to_known[index], to_batch[index, list(admitted)]])
                         self._check_unique(records, person.name, scores, list(admitted.values()))
                     records.put(person)
                 except (InputError, RefusedError) as error:
-                    applicant.refuse(error)
+                    pending.refuse(error)
                 else:
-                    admitted[index], applicant.report.card = person, person.card
+                    admitted[index], pending.report.card = person, person.card
         self.gallery.audit.note("enroll", [person.serial for person in admitted.values()])
 
-    def _merge(self, records: Records, applicant: Applicant) -> Person:
+    def _merge(self, records: Records, pending: PendingEnrolment) -> Person:
         """The new person, or the enrolled one with these embeddings added."""
-        report, total, count = applicant.report, applicant.total, applicant.report.embeddings
+        report, total, count = pending.report, pending.total, pending.report.embeddings
         old = records.find(report.name)
         if old and not self.replace:
             if not old.template @ unit(total) > require_threshold(self.bundle).verify.threshold:
@@ -197,7 +197,7 @@ class Registrar:
     def _check_unique(
         self, records: Records, name: str, scores: Floats, batch: list[Person]
     ) -> None:
-        """`scores` are against the roster's rows, and then against `batch`."""
+        """`scores` are against the index's rows, and then against `batch`."""
         known = len(scores) - len(batch)
         if not len(scores):
             return
@@ -207,7 +207,7 @@ class Registrar:
             threshold = max(p.threshold for p in (calibration.verify, *calibration.curve))
         above = np.flatnonzero(scores > threshold)
         for row in above[np.argsort(-scores[above])]:
-            other = records.at(self.roster.numbers[row]) if row < known else batch[row - known]
+            other = records.at(self.index.numbers[row]) if row < known else batch[row - known]
             if other and other.name != name:
                 raise RefusedError(
                     f"this face already belongs to {other.name} (score {scores[row]:.3f}). "

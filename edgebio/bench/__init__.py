@@ -1,1 +1,1 @@
-"""Timing and board telemetry."""
+"""Timing a bundle."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from edgebio.bench.shots import Shot
+from edgebio.bench.frames import Shot
 from edgebio.bench.work import open_work
 from edgebio.child import isolated
 from edgebio.runtime.pipeline import Pipeline

@@ -8,11 +8,11 @@ from pathlib import Path
 import edgebio
 from edgebio.bundle.folder import MANIFEST, Bundle
 from edgebio.engine.library import find_tensorrt
-from edgebio.engine.source import HOME
 from edgebio.errors import MissingError
+from edgebio.export.engine import HOME
 from edgebio.files import cache_folder
+from edgebio.hardware.gpu import find_gpu
 from edgebio.progress import log
-from edgebio.runtime.device import find_gpu
 
 _NOTE = "The built-in CS-ViT base. Its weights are untrained, which does not change its speed."
 
@@ -38,7 +38,7 @@ def default_bundle(*, build: bool) -> Bundle:
         )
     bundle = _untrained_base()
     if build and find_gpu() and find_tensorrt():
-        from edgebio.engine.build import build_engine
+        from edgebio.export.engine import build_engine
 
         build_engine(bundle)
     return bundle
@@ -53,16 +53,15 @@ def _untrained_base() -> Bundle:
     if not (root.is_dir() and stamp.is_file() and stamp.read_text() == code):
         import torch
 
-        from edgebio.graph.export import export
+        from edgebio.export.model import export
+        from edgebio.models.cs_vit import PAPER_INPUT, CsVitConfig
         from edgebio.models.run import Run, RunInfo, new_embedder
-        from edgebio.training.recipe import PRESETS
 
         log.info("No bundle was named or found, so the built-in one is made, once")
-        preset = PRESETS["cs-vit"]["base"]
         with torch.random.fork_rng([]), tempfile.TemporaryDirectory() as folder:
             torch.manual_seed(0)
-            info = RunInfo(preset.model, preset.preprocess, synthetic=True, notes=(_NOTE,))
-            Run(info, new_embedder(preset.model)).save(Path(folder, "run"))
+            info = RunInfo(CsVitConfig(), PAPER_INPUT, synthetic=True, notes=(_NOTE,))
+            Run(info, new_embedder(info.model)).save(Path(folder, "run"))
             export(Path(folder, "run"), root)
         stamp.write_text(code)
     return Bundle.open(root)

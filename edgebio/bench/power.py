@@ -7,8 +7,8 @@ from statistics import fmean
 from threading import Event
 from time import perf_counter, sleep
 
-from edgebio.bench.board import Board, total_w
 from edgebio.bench.report import BoardReport
+from edgebio.hardware.jetson import Board, total_w
 
 SECONDS = 3.0
 _READINGS = 30

@@ -17,9 +17,9 @@ import msgspec
 from msgspec.structs import replace
 
 from edgebio.bench.default import default_bundle
+from edgebio.bench.frames import Shots, as_text
 from edgebio.bench.report import BenchReport
 from edgebio.bench.run import Machine, shots_for
-from edgebio.bench.shots import Shots, as_text
 from edgebio.bundle.folder import MANIFEST, Bundle
 from edgebio.bundle.manifest import MODEL, Precision
 from edgebio.errors import CheckError, InputError, MissingError

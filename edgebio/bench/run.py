@@ -9,18 +9,18 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from edgebio.bench.board import Board
 from edgebio.bench.cold import cold_start
 from edgebio.bench.default import default_bundle
+from edgebio.bench.frames import Shots, as_text, load_shots
 from edgebio.bench.power import combine, watch
 from edgebio.bench.report import BenchReport, Latency
-from edgebio.bench.shots import Shots, as_text, load_shots
 from edgebio.bench.work import open_work, repeat
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Precision
 from edgebio.errors import InputError, MissingError
+from edgebio.hardware.gpu import require_gpu
+from edgebio.hardware.jetson import Board
 from edgebio.progress import log
-from edgebio.runtime.device import require_gpu
 from edgebio.runtime.pipeline import Pipeline
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ def bench(
 
 def shots_for(bundle: Bundle, source: Path | None, runs: int) -> Shots:
     """The frames for this bundle; none for a foreign one."""
-    if bundle.manifest.preprocess:
+    if bundle.takes_faces:
         return load_shots(source, max(runs, _STAGE_RUNS))
     if source:
         raise InputError(f"{bundle.root} takes tensors and not faces. Leave out --input")

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from edgebio.bench.shots import Shot
+from edgebio.bench.frames import Shot
 from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import load_cases
 from edgebio.errors import AcquisitionError, InputError

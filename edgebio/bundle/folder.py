@@ -9,14 +9,23 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
-from edgebio.bundle.manifest import FORMAT, Attention, Graph, Manifest, Network, Precision
+from edgebio.bundle.manifest import (
+    FORMAT,
+    MODEL,
+    Attention,
+    Graph,
+    Manifest,
+    Network,
+    Precision,
+    upgraded,
+)
 from edgebio.errors import InputError
 from edgebio.files import locked, read_small, sha256, staged_folder, write_atomic
-from edgebio.vision.settings import Preprocess
+from edgebio.vision.face_input import FaceInput
 
 MANIFEST = "manifest.json"
 MODEL_FILE = "model.onnx"
@@ -50,9 +59,9 @@ class Bundle:
                     f"{root} has bundle format {version} and this edgebio reads up to {FORMAT}. "
                     "Upgrade edgebio: git pull && pip install ."
                 )
-            if version != FORMAT or checksum != _checksum(stored):
+            if version not in range(1, FORMAT + 1) or checksum != _checksum(stored):
                 raise _damaged(root, f"{MANIFEST} was edited")
-            return cls(root, msgspec.convert(stored, Manifest))
+            return cls(root, upgraded(stored, version))
         except msgspec.MsgspecError as error:
             raise _damaged(root, f"{MANIFEST} is damaged ({error})") from None
 
@@ -62,13 +71,22 @@ class Bundle:
         return shlex.quote(str(self.root))
 
     @property
-    def preprocess(self) -> Preprocess:
-        """The crop settings; refuses a foreign model, which has none."""
-        if self.manifest.preprocess is None:
+    def takes_faces(self) -> bool:
+        """Whether the main network is an embedder."""
+        return self.manifest.networks[MODEL].role == "embedder"
+
+    @property
+    def face_input(self) -> FaceInput:
+        """The embedder's; see `require_faces`."""
+        self.require_faces()
+        return cast(FaceInput, self.manifest.networks[MODEL].face_input)
+
+    def require_faces(self) -> None:
+        """Refuse a bundle that has no embedder."""
+        if not self.takes_faces:
             raise InputError(
                 f"{self.root} holds a foreign model, which takes tensors and not faces"
             )
-        return self.manifest.preprocess
 
     def path(self, file: str) -> Path:
         """The path of a listed file, once its hash has been checked."""
@@ -98,6 +116,11 @@ class Bundle:
             f"{self.root} has no {precision} graph that passed the accuracy gate. "
             f"Run: edgebio calibrate {self.quoted} DATA"
         )
+
+    @property
+    def has_plugin(self) -> bool:
+        """Whether the main network has attention that our kernel can run."""
+        return self.find_graph(MODEL, "fp32", "plugin") is not None
 
     def precision_for(self, network: str, wanted: Precision) -> Precision:
         """The precision at which a helper network runs beside a main network at `wanted`."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from edgebio.recipes import Record
 
 Share = Annotated[float, Meta(ge=0, le=1)]
-Probe = Literal["still", "video", "shortlist"]
+Comparison = Literal["still", "video", "shortlist"]
 """A still against a still, a clip against a still, and a clip against the re-ranked shortlist."""
 
 
@@ -59,7 +59,7 @@ class GateResult(Record, frozen=True, kw_only=True):
     mean_cosine: float
     min_cosine: float
     """For a foreign model 1 - e^2 / 2, where e is the worst output's relative error."""
-    probes: dict[Probe, Decisions] = {}
+    probes: dict[Comparison, Decisions] = {}
     scales_cutoff: str = ""
     """People whose name hashes to this or less set the scales, and are left out of every gate."""
     method: str = ""

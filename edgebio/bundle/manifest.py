@@ -1,20 +1,26 @@
 """What `manifest.json` holds."""
 
+import hashlib
 from typing import Any, Literal
+
+import msgspec
 
 from edgebio.bundle.gates import GateResult
 from edgebio.bundle.thresholds import Thresholds
 from edgebio.recipes import Record
-from edgebio.vision.settings import Preprocess
+from edgebio.vision.face_input import FaceInput
 
-FORMAT = 1
+FORMAT = 2
 
 Kind = Literal["cs-vit", "periocular", "foreign"]
+Role = Literal["embedder", "detector", "aggregator", "raw"]
+"""What a network is for. A `raw` one takes the caller's tensors, and means nothing to a door."""
+
 Precision = Literal["fp32", "fp16", "int8"]
 Attention = Literal["portable", "plugin"]
 
 MODEL = "model"
-"""The main network. In a biometric bundle: `crops` (1 x preprocess.shape) to `embedding`."""
+"""The main network. As an embedder: `crops` (1 x its face input's shape) to `embedding`."""
 
 DETECTOR = "detector"
 """YuNet: `input` to `vision.detect.OUTPUTS`."""
@@ -48,22 +54,26 @@ class Graph(Record, frozen=True):
 class Network(Record, frozen=True):
     """One function, in every form that the bundle has of it."""
 
+    role: Role
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     reference: str
     """An `.npz` file of synthetic inputs and their FP32 outputs."""
     graphs: tuple[Graph, ...]
+    face_input: FaceInput | None = None
+    """How a face becomes the input, for a network that looks at one."""
+    threads: int | None = None
+    """The most CPU threads that pay, where the operators are too short to share."""
 
 
 class Manifest(Record, frozen=True):
     """Everything that decides a result, or the hash of the file that does."""
 
     kind: Kind
+    """A label for people. Code asks a network for its role."""
     model_id: str
-    """A hash of the weights and the preprocessing: equal ids give comparable embeddings."""
+    """Equal ids give comparable embeddings; see `model_id`."""
     config: dict[str, Any] = {}
-    preprocess: Preprocess | None = None
-    """None for a foreign model, which takes tensors and not faces."""
     networks: dict[str, Network] = {}
     files: dict[str, str] = {}
     """The SHA-256 of each file, by its path inside the bundle."""
@@ -73,3 +83,21 @@ class Manifest(Record, frozen=True):
     """Choices made for the user, such as average pooling in place of the aggregator."""
     thresholds: Thresholds = Thresholds()
     gates: dict[Precision, GateResult] = {}
+
+
+def model_id(weights: bytes, face_input: FaceInput) -> str:
+    """The id of an embedder. Templates are bound to it, so it must never come to differ."""
+    return hashlib.sha256(weights + face_input.canonical()).hexdigest()
+
+
+def upgraded(stored: dict[str, Any], version: int) -> Manifest:
+    """The manifest that a release of this format stored."""
+    if version == 1:
+        face_input = stored.pop("preprocess")
+        roles = {MODEL: "embedder" if face_input else "raw", DETECTOR: "detector"}
+        for name, network in stored["networks"].items():
+            network["role"] = roles.get(name, "aggregator")
+        stored["notes"] = [note for note in stored["notes"] if "No kernels for Thor" not in note]
+        threads = 1 if stored["kind"] == "cs-vit" else None
+        stored["networks"][MODEL] |= {"face_input": face_input, "threads": threads}
+    return msgspec.convert(stored, Manifest)

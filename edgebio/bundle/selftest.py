@@ -8,11 +8,11 @@ import numpy as np
 
 from edgebio.arrays import Array, unit
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import MODEL, Precision
+from edgebio.bundle.manifest import Precision
 from edgebio.errors import CheckError
 
 Tensors = Mapping[str, Array]
-Run = Callable[[Tensors], Tensors]
+Inference = Callable[[Tensors], Tensors]
 Case = tuple[Tensors, Tensors]
 """Inputs, and the outputs that the source model gave for them."""
 
@@ -57,7 +57,7 @@ def relative_error(found: Tensors, expected: Tensors) -> float:
     return worst
 
 
-def self_test(bundle: Bundle, network: str, run: Run, tolerance: float) -> float:
+def self_test(bundle: Bundle, network: str, run: Inference, tolerance: float) -> float:
     """Return the worst relative error on the reference cases, or raise `CheckError`.
 
     An embedder must also keep the reference faces, who are different people, apart.
@@ -71,7 +71,7 @@ def self_test(bundle: Bundle, network: str, run: Run, tolerance: float) -> float
             f"self-test failed: the {network}'s outputs are off by {error:.2g} "
             f"and {tolerance:.2g} is allowed"
         )
-    if network == MODEL and bundle.manifest.preprocess:
+    if bundle.manifest.networks[network].role == "embedder":
         for first, second in combinations(range(len(cases)), 2):
             if _gap(found[first], found[second]) <= _gap(expected[first], expected[second]) / 2:
                 raise CheckError("self-test failed: two different reference faces match")

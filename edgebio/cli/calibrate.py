@@ -28,8 +28,8 @@ def calibrate(
     json: JsonFlag = False,
 ) -> None:
     """Make INT8 from real samples, and check FP16 and INT8 against FP32."""
-    from edgebio.evaluation.gate import calibrate as calibration
-    from edgebio.evaluation.gate.recipe import Recipe
+    from edgebio.calibration import calibrate as calibration
+    from edgebio.calibration.recipe import Recipe
     from edgebio.recipes import load_recipe
 
     results = calibration.calibrate(bundle, data, load_recipe(recipe, Recipe(), method=method))

@@ -46,9 +46,9 @@ def enroll(
     as_json: JsonFlag = False,
 ) -> None:
     """Enrol a person from files, or everyone in a DATA folder."""
-    from edgebio.access.card import Card
     from edgebio.access.door import Door
     from edgebio.errors import InputError
+    from edgebio.gallery.card import Card
 
     parsed = None if card is None else Card.parse(card)
     if not files and not Path(name).is_dir():
@@ -92,7 +92,7 @@ def verify(
 ) -> None:
     """Check a face against one enrolled person. Exits 0 only if it is accepted."""
     _skip_collections()
-    from edgebio.access.once import decide_once
+    from edgebio.access.one_shot import decide_once
 
     _show(decide_once(bundle, gallery, key, name, file), as_json)
 
@@ -109,7 +109,7 @@ def identify(
     """Search the gallery for a face. Exits 0 only if it is accepted."""
     _skip_collections()
     from edgebio.access.decision import Policy
-    from edgebio.access.once import decide_once
+    from edgebio.access.one_shot import decide_once
 
     _show(decide_once(bundle, gallery, key, None, file, Policy(false_positive_rate)), as_json)
 
@@ -154,12 +154,12 @@ def serve(
     key: KeyOption = None,
 ) -> None:
     """Run the door service for firmware and an OSDP panel."""
-    from edgebio.access import daemon
     from edgebio.access.decision import Policy
+    from edgebio.service import daemon
 
     bus = None
     if osdp:
-        from edgebio.access.panel import Bus
+        from edgebio.service.panel import Bus
 
         bus = Bus(osdp, osdp_address, osdp_baud, wiegand, osdp_key, osdp_plaintext)
     daemon.serve(

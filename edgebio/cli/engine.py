@@ -41,9 +41,9 @@ def build_engine(
     as_json: JsonFlag = False,
 ) -> None:
     """Build and check TensorRT engines for this board."""
-    from edgebio.engine import build
+    from edgebio.engine.build import describe
     from edgebio.engine.recipe import BuildRecipe
-    from edgebio.engine.source import open_or_export
+    from edgebio.export.engine import build_engine, open_or_export
     from edgebio.recipes import load_recipe
 
     settings = load_recipe(
@@ -51,12 +51,12 @@ def build_engine(
     )
     opened = open_or_export(bundle, out, parse_shapes(shape), samples)
     if data is None:
-        engine = build.build_engine(opened, settings)
+        engine = build_engine(opened, settings)
     else:
-        from edgebio.evaluation.gate.engine import build_gated
+        from edgebio.calibration.engine import build_gated
 
         engine = build_gated(opened, data, settings)
-    report = build.describe(opened, engine)
+    report = describe(opened, engine)
     if as_json:
         print_json(report)
         return

@@ -41,7 +41,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a trained model into a bundle."""
-    from edgebio.graph.export import export
+    from edgebio.export.model import export
 
     bundle = export(source, out, shapes=parse_shapes(shape), samples=samples)
     manifest = bundle.manifest

@@ -9,7 +9,7 @@ import typer
 from edgebio.cli.output import JsonFlag, print_json, print_table
 
 if TYPE_CHECKING:
-    from edgebio.access.gallery import Gallery
+    from edgebio.gallery.store import Gallery
 
 app = typer.Typer(help="Manage people and keys.", no_args_is_help=True)
 
@@ -24,10 +24,10 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
 @app.command("list")
 def list_people(gallery: GalleryOption, key: KeyOption = None, as_json: JsonFlag = False) -> None:
     """List who is enrolled."""
-    from edgebio.access import upkeep
+    from edgebio.gallery import admin
 
     with _open(gallery, key) as opened:
-        _show_rows("people", upkeep.list_people(opened), as_json)
+        _show_rows("people", admin.list_people(opened), as_json)
 
 
 @app.command()
@@ -51,7 +51,7 @@ def set_card(
     as_json: JsonFlag = False,
 ) -> None:
     """Give a person another card, or take theirs away."""
-    from edgebio.access.card import Card
+    from edgebio.gallery.card import Card
 
     with _open(gallery, key) as opened:
         opened.set_card(name, None if card == "none" else Card.parse(card))
@@ -66,10 +66,10 @@ def backup(
     as_json: JsonFlag = False,
 ) -> None:
     """Write an encrypted copy. Keep a copy of the key too, somewhere else."""
-    from edgebio.access import upkeep
+    from edgebio.gallery import admin
 
     with _open(gallery, key) as opened:
-        _show({"people": upkeep.backup(opened, out), "backup": out, "key": opened.key}, as_json)
+        _show({"people": admin.backup(opened, out), "backup": out, "key": opened.key}, as_json)
 
 
 @app.command()
@@ -83,18 +83,18 @@ def restore(
     as_json: JsonFlag = False,
 ) -> None:
     """Bring back missing or damaged people, but nobody who was removed."""
-    from edgebio.access import upkeep
+    from edgebio.gallery import admin
 
-    _show(vars(upkeep.restore(source, gallery, key, backup_key)), as_json)
+    _show(vars(admin.restore(source, gallery, key, backup_key)), as_json)
 
 
 @app.command()
 def rotate(gallery: GalleryOption, key: KeyOption = None, as_json: JsonFlag = False) -> None:
     """Encrypt everything under a new key."""
-    from edgebio.access import upkeep
+    from edgebio.gallery import admin
 
     with _open(gallery, key) as opened:
-        _show({"people": upkeep.rotate(opened), "key": opened.key}, as_json)
+        _show({"people": admin.rotate(opened), "key": opened.key}, as_json)
 
 
 @app.command()
@@ -107,10 +107,10 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Check every record. Exits 1 if any is damaged."""
-    from edgebio.access import upkeep
+    from edgebio.gallery import admin
 
     with _open(gallery, key) as opened:
-        counts = upkeep.check(opened, erase_damaged=erase_damaged)
+        counts = admin.check(opened, erase_damaged=erase_damaged)
     _show(counts, as_json)
     raise typer.Exit(1 if counts.get("damaged") else 0)
 
@@ -123,10 +123,10 @@ def log(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the audit log."""
-    from edgebio.access import upkeep
+    from edgebio.gallery import admin
 
     with _open(gallery, key) as opened:
-        _show_rows("events", upkeep.read_log(opened, last), as_json)
+        _show_rows("events", admin.read_log(opened, last), as_json)
 
 
 @app.command()
@@ -137,15 +137,15 @@ def unlock(
     as_json: JsonFlag = False,
 ) -> None:
     """End a person's lockout, or with no name the lockout of identify."""
-    from edgebio.access import upkeep
+    from edgebio.gallery import admin
 
     with _open(gallery, key) as opened:
-        upkeep.unlock(opened, name)
+        admin.unlock(opened, name)
     _show({"unlocked": name or "identify"}, as_json)
 
 
 def _open(gallery: Path, key: Path | None) -> "Gallery":
-    from edgebio.access.gallery import Gallery
+    from edgebio.gallery.store import Gallery
 
     return Gallery(gallery, key)
 

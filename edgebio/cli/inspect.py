@@ -10,7 +10,7 @@ from edgebio.cli.output import JsonFlag, print_json, print_table, printable
 from edgebio.errors import MissingError
 
 if TYPE_CHECKING:
-    from edgebio.bench.contents import Contents, EngineReport, GraphReport
+    from edgebio.diagnostics.inspect import Contents, EngineReport, GraphReport
 
 app = typer.Typer()
 
@@ -26,7 +26,7 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what a bundle holds."""
-    from edgebio.bench.contents import inspect_bundle
+    from edgebio.diagnostics.inspect import inspect_bundle
 
     contents = inspect_bundle(bundle, target)
     if as_json:
@@ -47,7 +47,7 @@ def inspect(
 @app.command()
 def doctor(as_json: JsonFlag = False) -> None:
     """Say what this machine lacks, and how to get it."""
-    from edgebio.bench.doctor import diagnose
+    from edgebio.diagnostics.doctor import diagnose
 
     diagnosis = diagnose()
     if as_json:

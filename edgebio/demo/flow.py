@@ -8,14 +8,14 @@ from edgebio.bench.report import BenchReport
 from edgebio.bench.run import bench
 from edgebio.bundle.gates import GateResult
 from edgebio.bundle.manifest import Precision
-from edgebio.engine.build import build_engine
+from edgebio.calibration.calibrate import calibrate
 from edgebio.engine.library import HOW_TO_GET, find_tensorrt
 from edgebio.engine.recipe import BuildRecipe
 from edgebio.evaluation.evaluate import evaluate
-from edgebio.evaluation.gate.calibrate import calibrate
 from edgebio.evaluation.result import Evaluation
+from edgebio.export.engine import build_engine
+from edgebio.export.model import export
 from edgebio.files import staged_folder
-from edgebio.graph.export import export
 from edgebio.progress import log
 from edgebio.training.recipe import choose_recipe
 from edgebio.training.train import train

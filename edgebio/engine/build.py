@@ -1,9 +1,8 @@
 """Build a bundle's engines, check them where there is a GPU, and publish only what passes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +11,6 @@ from edgebio.bundle.folder import ENGINES, Bundle
 from edgebio.bundle.manifest import MODEL, Attention, Precision
 from edgebio.child import isolated
 from edgebio.engine import cache
-from edgebio.engine.check import check_engine
 from edgebio.engine.compile import compile_parts
 from edgebio.engine.library import require_tensorrt, this_target
 from edgebio.engine.recipe import BuildRecipe
@@ -22,16 +20,10 @@ from edgebio.files import locked
 from edgebio.plugin.build import build_plugin
 from edgebio.progress import log
 
-_DEFAULTS = BuildRecipe()
+Check = Callable[[Bundle, Engine], float]
+"""Loads and self-tests an engine, and returns the main network's milliseconds."""
+
 _NO_PLUGINS_IN_RTX = "TensorRT-RTX cannot run plugins"
-
-
-def build_engine(bundle: Bundle | Path, recipe: BuildRecipe = _DEFAULTS) -> Engine:
-    """Build, check and publish the engines for every network of a bundle."""
-    if recipe.precision == "auto":
-        raise InputError("--precision auto compares engines on your images. Add --data DATA")
-    with open_builder(Bundle.open(bundle), recipe) as builder:
-        return builder.publish(builder.build(recipe.precision))
 
 
 def describe(bundle: Bundle, engine: Engine) -> dict[str, Any]:
@@ -63,14 +55,14 @@ def build_target() -> Target:
 
 
 @contextmanager
-def open_builder(bundle: Bundle, recipe: BuildRecipe = _DEFAULTS) -> Iterator["Builder"]:
+def open_builder(bundle: Bundle, recipe: BuildRecipe, check: Check) -> Iterator["Builder"]:
     """Wait for other builds of this bundle, and afterwards remove whatever is not published."""
     target = build_target()
     folder = bundle.root / ENGINES
     folder.mkdir(exist_ok=True)
     with locked(folder):
         try:
-            yield Builder(bundle, recipe, target)
+            yield Builder(bundle, recipe, target, check)
         finally:
             _sweep(bundle)
 
@@ -78,7 +70,8 @@ def open_builder(bundle: Bundle, recipe: BuildRecipe = _DEFAULTS) -> Iterator["B
 class Builder:
     """Builds in a locked engine cache; see `open_builder`."""
 
-    def __init__(self, bundle: Bundle, recipe: BuildRecipe, target: Target) -> None:
+    def __init__(self, bundle: Bundle, recipe: BuildRecipe, target: Target, check: Check) -> None:
+        self._check = check
         self.target = target
         self._bundle = bundle
         self._recipe = recipe
@@ -148,7 +141,7 @@ class Builder:
             return engine
         log.info("Checking the %s engine against the reference outputs", attention)
         # A faulty kernel ruins its process's CUDA context, and the other engine with it.
-        latency_ms = isolated(f"the {attention} engine", check_engine, bundle, engine)
+        latency_ms = isolated(f"the {attention} engine", self._check, bundle, engine)
         return replace(engine, latency_ms=latency_ms)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from edgebio.engine.record import Target
 from edgebio.errors import MissingError
-from edgebio.runtime.device import find_gpu, without_kernels
+from edgebio.hardware.gpu import find_gpu
 
 HOW_TO_GET = (
     "On a Jetson: sudo apt install nvidia-jetpack, and make the venv with --system-site-packages. "
@@ -59,10 +59,12 @@ def this_target() -> Target:
     """What an engine built here is tied to. It names no GPU if none here can run that engine."""
     library, gpu = require_tensorrt(), find_gpu()
     if gpu and library.rtx:
+        from edgebio.kernels.store import without_kernels
+
         runs = hasattr(library.module.ComputeCapability, f"SM{gpu.sm}")
         if gpu.integrated and not runs:
             raise MissingError(f"TensorRT-RTX cannot run on {gpu.name}. {HOW_TO_GET}")
-        gpu = gpu if runs and not without_kernels(gpu) else None
+        gpu = gpu if runs and not without_kernels(gpu.sm) else None
     if gpu is None:
         return Target(library.name, library.version)
     return Target(library.name, library.version, gpu.name, gpu.sm, gpu.sm_count)

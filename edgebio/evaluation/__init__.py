@@ -1,1 +1,1 @@
-"""Error rates, thresholds, reports and the accuracy gate."""
+"""Error rates, thresholds and reports."""

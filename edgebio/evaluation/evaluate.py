@@ -19,7 +19,7 @@ from edgebio.evaluation.threshold import check_target, set_thresholds
 from edgebio.files import write_atomic
 from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.pipeline import Pipeline
-from edgebio.runtime.select import Device
+from edgebio.runtime.select import DeviceName
 from edgebio.vision.samples import Sample, list_samples
 
 
@@ -28,7 +28,7 @@ def evaluate(
     data: Path,
     *,
     precision: Precision | None = None,
-    device: Device = "auto",
+    device: DeviceName = "auto",
     keep_poor: bool = False,
     set_threshold: bool = False,
     false_match_rate: float = 1e-3,
@@ -39,7 +39,7 @@ def evaluate(
 ) -> Evaluation:
     """Measure every protocol that `data` allows. What can be refused is refused before the work."""
     bundle = Bundle.open(bundle)
-    bundle.preprocess  # noqa: B018 - refuses a foreign model
+    bundle.require_faces()
     samples = list_samples(data)
     seen, repeated = _seen_and_repeated(bundle, samples)
     if set_threshold:

@@ -16,7 +16,7 @@ from edgebio.evaluation.protocols import Probes
 from edgebio.evaluation.result import COLUMNS, TITLES, Evaluation
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.acquire import acquire
-from edgebio.vision.crop import cut
+from edgebio.vision.crop import align
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.samples import Sample
 
@@ -78,11 +78,11 @@ def render(
 
 def _crops(pipeline: Pipeline, sample: Sample, keep_poor: bool) -> list[Floats]:
     """The eye region of exactly those frames that gave an embedding."""
-    settings = pipeline.bundle.preprocess
+    settings = pipeline.bundle.face_input
 
     def crop(frame: Frame, eyes: Eyes) -> Floats:
         pipeline.embed_face(frame, eyes)
-        return cut(frame, eyes, settings)[-1]
+        return align(frame, eyes, settings)[-1]
 
     found = acquire(sample, settings, pipeline.detector, keep_poor=keep_poor, from_face=crop)
     return list(found.values)

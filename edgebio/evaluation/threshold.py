@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgebio.bundle.thresholds import SHORTEST_CLIP, OperatingPoint, Threshold, Thresholds
+from edgebio.calibration.revalidate import regate
 from edgebio.errors import CheckError, InputError
 from edgebio.evaluation.bound import bounded_thresholds, lowest_rate, people_needed
 from edgebio.evaluation.embed import Embedded
-from edgebio.evaluation.gate.again import regate
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.protocols import Probes, by_person, template
 from edgebio.runtime.pipeline import Pipeline

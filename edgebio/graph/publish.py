@@ -5,20 +5,32 @@ from collections.abc import Sequence
 import onnx
 
 from edgebio.bundle.folder import Draft
-from edgebio.bundle.manifest import Network
+from edgebio.bundle.manifest import Network, Role
 from edgebio.bundle.selftest import TOLERANCE, Case, pack_cases, self_test
 from edgebio.graph.lowering.shapes import interface
 from edgebio.graph.precision.safe import add_fp16
 from edgebio.graph.session import open_session
+from edgebio.kernels.face import put_face_kernels
+from edgebio.vision.face_input import FaceInput
 
 
-def add_network(draft: Draft, name: str, model: onnx.ModelProto, cases: Sequence[Case]) -> None:
-    """Add a portable FP32 graph with its reference cases, and its FP16 form."""
+def add_network(
+    draft: Draft,
+    name: str,
+    model: onnx.ModelProto,
+    cases: Sequence[Case],
+    role: Role = "raw",
+    face_input: FaceInput | None = None,
+    threads: int | None = None,
+) -> None:
+    """Add a portable FP32 graph with its reference cases, its FP16 form and any crop kernels."""
     reference = f"reference/{name}.npz"
     draft.put_file(reference, pack_cases(cases))
     inputs, outputs = interface(model.graph.input), interface(model.graph.output)
-    draft.put_network(name, Network(inputs, outputs, reference, ()))
+    draft.put_network(name, Network(role, inputs, outputs, reference, (), face_input, threads))
     content = model.SerializeToString()
     self_test(draft, name, open_session(content), TOLERANCE["fp32"])
     draft.put_graph(name, "fp32", "portable", content, TOLERANCE["fp32"])
     add_fp16(draft, name)
+    if face_input:
+        put_face_kernels(draft, name, face_input)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Precision
-from edgebio.bundle.selftest import Run, Tensors
+from edgebio.bundle.selftest import Inference, Tensors
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-def open_session(model: Path | bytes, threads: int | None = None) -> Run:
+def open_session(model: Path | bytes, threads: int | None = None) -> Inference:
     """A function from named inputs to named outputs. Threads default to `OMP_NUM_THREADS`."""
     # Imported late: it aborts on some Orins, where the TensorRT path must not load it.
     import onnxruntime
@@ -37,14 +37,14 @@ def open_session(model: Path | bytes, threads: int | None = None) -> Run:
     return run
 
 
-def open_rounded(model: "ModelProto", threads: int | None = None) -> Run:
+def open_rounded(model: "ModelProto", threads: int | None = None) -> Inference:
     """An FP16 or INT8 graph with a GPU's rounding."""
     from edgebio.graph.precision.rounding import force_rounding
 
     return open_session(force_rounding(model).SerializeToString(), threads)
 
 
-def open_integer(model: "ModelProto", threads: int | None = None) -> Run:
+def open_integer(model: "ModelProto", threads: int | None = None) -> Inference:
     """An INT8 graph as a CPU serves it: integer kernels, and FP32 between them."""
     from edgebio.graph.precision.integer import integer_kernels
 
@@ -53,7 +53,7 @@ def open_integer(model: "ModelProto", threads: int | None = None) -> Run:
 
 def open_graph(
     bundle: Bundle, network: str, precision: Precision, threads: int | None = None
-) -> Run:
+) -> Inference:
     """One of a bundle's portable graphs, as a CPU serves it."""
     # In a cold start, checking the file's hash takes as long as this import.
     with ThreadPoolExecutor(1) as pool:

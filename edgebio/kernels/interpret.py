@@ -12,8 +12,8 @@ from edgebio.arrays import Array, Floats
 from edgebio.kernels.launch import Buffer, Launch
 from edgebio.kernels.preprocess import pack_parameters, preprocess_launches
 from edgebio.kernels.worker import Worker, device_function
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.settings import Preprocess
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def interpret(launches: Sequence[Launch], inputs: Sequence[Array]) -> list[Array
     return _call(_run, launches, inputs)
 
 
-def interpret_preprocess(frame: Frame, eyes: Eyes, settings: Preprocess) -> Floats:
+def interpret_preprocess(frame: Frame, eyes: Eyes, settings: FaceInput) -> Floats:
     """The crops that a GPU would make from this host frame, of shape `settings.shape`."""
     # Pickling would pack the rows, and so lose the pitch.
     span = (frame.height - 1) * frame.pitch + frame.pixels[0].size
@@ -58,7 +58,7 @@ def _call(function: Callable[..., T], *arguments: object) -> T:
             raise
 
 
-def _preprocess(frame: Frame, eyes: Eyes, settings: Preprocess) -> Floats:
+def _preprocess(frame: Frame, eyes: Eyes, settings: FaceInput) -> Floats:
     parameters = pack_parameters(frame, frame.pixels.ctypes.data, eyes, settings)
     crops, _ = _run(preprocess_launches(settings), [np.frombuffer(parameters, np.int32)])
     return crops[0]

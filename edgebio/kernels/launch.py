@@ -26,6 +26,8 @@ PLUGIN_VERSION = "1"
 ALIGNMENT = 16
 """Bytes. The compiled code assumes it of every argument."""
 
+_ALWAYS_IN_KEY = ("constants", "inputs", "stages", "registers")
+
 
 class Buffer(Record, frozen=True):
     """A dense, row-major array in device memory."""
@@ -60,8 +62,13 @@ class Launch(Record, frozen=True):
 
     @property
     def key(self) -> str:
-        """A name that only equal launches share."""
-        digest = hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+        """A name that only equal launches share. Bundles store it, so it must not come to differ.
+
+        A field that is added to the class therefore joins it only where that field is set.
+        """
+        fields = msgspec.structs.asdict(self).items()
+        named = {name: value for name, value in fields if value or name in _ALWAYS_IN_KEY}
+        digest = hashlib.sha256(msgspec.json.encode(named, order="sorted")).hexdigest()
         return f"{self.kernel.rpartition('.')[2]}-{digest[:12]}"
 
 

@@ -1,12 +1,15 @@
-"""The launches that turn a frame into finished crops, and the parameters that they read."""
+"""The launches that turn a frame into finished crops, and the parameters that they read.
+
+Stored cubins read these parameters too, so their layout may gain meaning but never change.
+"""
 
 import math
 import struct
 
 from edgebio.kernels.launch import Buffer, Launch, power_of_two
 from edgebio.vision.crop import region_grid
+from edgebio.vision.face_input import FaceInput, blur_radius
 from edgebio.vision.frame import CHANNELS, Eyes, Frame
-from edgebio.vision.settings import Preprocess, blur_radius
 
 FRAME = struct.Struct("<Qq3i4x")
 """Device address, pitch, height, width, and bytes a pixel."""
@@ -19,7 +22,7 @@ _STRIP_PIXELS = 2048
 """Two 128 x 128 crops make 16 programs: two for each SM of the smallest Orin."""
 
 
-def preprocess_launches(settings: Preprocess) -> tuple[Launch, ...]:
+def preprocess_launches(settings: FaceInput) -> tuple[Launch, ...]:
     """Launches to run in order, each on the same parameters, crops and workspace."""
     regions, padded_height, width = settings.shape
     pitch = power_of_two(width)
@@ -42,16 +45,18 @@ def preprocess_launches(settings: Preprocess) -> tuple[Launch, ...]:
         # Two programs of 256 threads then share an SM's 65,536 registers.
         return Launch(f"preprocess.{name}", sizes | constants, *buffers, grid, 8, registers=128)
 
-    cut = step("cut", settings.height)
-    finish = step("finish", padded_height, PAD=settings.pad_rows, ENHANCE=int(settings.enhance))
+    align = step("align", settings.height)
+    normalise = step(
+        "normalise", padded_height, PAD=settings.pad_rows, ENHANCE=int(settings.enhance)
+    )
     if not settings.enhance:
-        return cut, finish
+        return align, normalise
     pixels = settings.blur_pixels
     blur = step("blur", settings.height, BLUR=pixels, RADIUS=blur_radius(pixels))
-    return cut, step("gamma", settings.height), blur, finish
+    return align, step("gamma", settings.height), blur, normalise
 
 
-def pack_parameters(frame: Frame, address: int, eyes: Eyes, settings: Preprocess) -> bytes:
+def pack_parameters(frame: Frame, address: int, eyes: Eyes, settings: FaceInput) -> bytes:
     """The parameter buffer for a frame whose pixels the GPU finds at `address`."""
     packed = FRAME.pack(address, frame.pitch, frame.height, frame.width, CHANNELS[frame.format])
     row, column = settings.height // 2, settings.width // 2

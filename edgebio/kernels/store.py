@@ -8,7 +8,6 @@ from edgebio.bundle.folder import Bundle, Draft
 from edgebio.errors import MissingError
 from edgebio.kernels.compiler import THOR, compile_kernels, obstacle
 from edgebio.kernels.launch import Binary, Launch
-from edgebio.progress import log
 
 SHIPPED = (87, THOR)
 """Orin and Thor, which have no Triton to compile with."""
@@ -16,10 +15,6 @@ SHIPPED = (87, THOR)
 
 def put_kernels(draft: Draft, launches: Iterable[Launch]) -> None:
     """Add the Jetsons' cubins for these launches, where the bundle lacks them."""
-    reason = obstacle(THOR)
-    if reason and (note := f"No kernels for Thor: {reason}") not in draft.manifest.notes:
-        log.warning("%s", note)
-        draft.update(notes=(*draft.manifest.notes, note))
     targets = [sm for sm in SHIPPED if not obstacle(sm)]
     jobs = {_stem(launch, sm): (launch, sm) for launch in launches for sm in targets}
     jobs = {stem: job for stem, job in jobs.items() if f"{stem}.cubin" not in draft.manifest.files}
@@ -29,10 +24,15 @@ def put_kernels(draft: Draft, launches: Iterable[Launch]) -> None:
         draft.put_file(f"{stem}.json", msgspec.json.encode(facts))
 
 
+def has_kernel(bundle: Bundle, launch: Launch, sm: int) -> bool:
+    """Whether the bundle holds this launch's cubin for an architecture."""
+    return f"{_stem(launch, sm)}.cubin" in bundle.manifest.files
+
+
 def load_kernel(bundle: Bundle, launch: Launch, sm: int) -> Binary:
     """The bundle's binary for this architecture, or else one compiled here, which needs Triton."""
     stem = _stem(launch, sm)
-    if f"{stem}.cubin" not in bundle.manifest.files:
+    if not has_kernel(bundle, launch, sm):
         try:
             return compile_kernels([(launch, sm)])[0]
         except MissingError as error:
@@ -42,6 +42,22 @@ def load_kernel(bundle: Bundle, launch: Launch, sm: int) -> Binary:
             ) from None
     facts = msgspec.json.decode(bundle.path(f"{stem}.json").read_bytes())
     return Binary(cubin=bundle.path(f"{stem}.cubin").read_bytes(), **facts)
+
+
+def lacks_thor(bundle: Bundle) -> bool:
+    """Whether the Triton that exported this bundle could compile for Orin alone."""
+    orin, thor = (
+        sum(f.endswith(f"-sm{sm}.cubin") for f in bundle.manifest.files) for sm in SHIPPED
+    )
+    return thor < orin
+
+
+def without_kernels(sm: int) -> str | None:
+    """Why the kernels that crop a face are not to be had for this GPU; None if they are."""
+    try:
+        return None if sm in SHIPPED else obstacle(sm)
+    except MissingError as error:
+        return str(error)
 
 
 def _stem(launch: Launch, sm: int) -> str:

@@ -7,7 +7,9 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from edgebio.recipes import Record
+from edgebio.vision.face_input import FOREHEAD, PERIOCULAR, FaceInput
 
+PAPER_INPUT = FaceInput((FOREHEAD, PERIOCULAR), 128, 128)
 PHASE_EPSILON = 1e-12
 """Added to the squared magnitude of the cross-spectrum."""
 

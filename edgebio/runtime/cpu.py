@@ -6,11 +6,11 @@ from time import perf_counter
 from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL, Attention, Precision
-from edgebio.bundle.selftest import Run, Tensors, self_test
+from edgebio.bundle.selftest import Inference, Tensors, self_test
 from edgebio.errors import InputError
 from edgebio.graph.session import open_graph
-from edgebio.vision.crop import cut
-from edgebio.vision.enhance import finish
+from edgebio.vision.crop import align
+from edgebio.vision.enhance import normalise
 from edgebio.vision.frame import Eyes, Frame
 
 
@@ -24,8 +24,7 @@ class CpuBackend:
     def __init__(self, bundle: Bundle, precision: Precision, threads: int | None = None) -> None:
         self.precision = precision
         self._bundle = bundle
-        # A CS-ViT's operators are so short that sharing them between threads costs time.
-        self._threads = threads or (1 if bundle.manifest.kind == "cs-vit" else None)
+        self._threads = threads or bundle.manifest.networks[MODEL].threads
         self._opening = threading.Lock()
         self._sessions = {MODEL: self._open(MODEL, precision)}
 
@@ -57,15 +56,15 @@ class CpuBackend:
     def close(self) -> None:
         self._sessions.clear()
 
-    def _open(self, network: str, precision: Precision) -> Run:
+    def _open(self, network: str, precision: Precision) -> Inference:
         graph = self._bundle.graph(network, precision)
         session = open_graph(self._bundle, network, precision, self._threads)
         self_test(self._bundle, network, session, graph.tolerance)
         return session
 
     def _preprocess(self, frame: Frame, eyes: Eyes) -> Floats:
-        settings = self._bundle.preprocess
-        return finish(cut(self.to_host(frame), eyes, settings), settings)
+        settings = self._bundle.face_input
+        return normalise(align(self.to_host(frame), eyes, settings), settings)
 
     def _infer(self, crops: Floats) -> Floats:
         return self.run(MODEL, {"crops": crops[None]})["embedding"][0]

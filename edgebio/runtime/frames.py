@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from edgebio.bundle.folder import Bundle
-from edgebio.kernels.preprocess import pack_parameters, preprocess_launches
+from edgebio.bundle.manifest import MODEL
+from edgebio.kernels.face import face_launches
+from edgebio.kernels.preprocess import pack_parameters
 from edgebio.kernels.store import load_kernel
 from edgebio.runtime.buffers import ALIGNMENT, Staging
 from edgebio.runtime.cuda import Device
 from edgebio.vision.crop import region_grid
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import CHANNELS, Eyes, Frame
-from edgebio.vision.settings import Preprocess
 
 UPLOADS = (ALIGNMENT, *(1 << power for power in range(16, 24)))
 """Bytes. A graph's copy has a fixed size, so a discrete GPU gets a graph for each of these.
@@ -20,7 +22,7 @@ The first holds only the kernels' parameters, which lead the buffer; the last ho
 """
 
 
-def face_window(frame: Frame, eyes: Eyes, settings: Preprocess) -> tuple[slice, slice]:
+def face_window(frame: Frame, eyes: Eyes, settings: FaceInput) -> tuple[slice, slice]:
     """The rows and columns of a frame that the crops read."""
     xs, ys = [], []
     for region in settings.regions:
@@ -43,10 +45,10 @@ class FrameStage:
     def __init__(self, device: Device, bundle: Bundle, crops: int) -> None:
         """`crops` is the address of the network's input."""
         self._device = device
-        self._settings = bundle.preprocess
+        self._settings = bundle.face_input
         self.staging = Staging(device, UPLOADS[-1], shareable=True)
         self._overflow = self._overflow_size = 0
-        launches = preprocess_launches(self._settings)
+        launches = face_launches(bundle, MODEL, device.gpu.sm)
         workspace = device.allocate(launches[0].outputs[1].nbytes)
         self._arguments = self.staging.address, crops, workspace
         self._kernels = [

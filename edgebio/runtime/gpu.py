@@ -20,8 +20,8 @@ from edgebio.errors import CheckError, InputError
 from edgebio.runtime.buffers import StagedTensors
 from edgebio.runtime.cuda import Device, Step
 from edgebio.runtime.frames import UPLOADS, FrameStage, download_frame
-from edgebio.vision.crop import cut
-from edgebio.vision.enhance import finish
+from edgebio.vision.crop import align
+from edgebio.vision.enhance import normalise
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.synthetic import render
 
@@ -62,7 +62,7 @@ class GpuBackend:
                 self._networks = {name: _Network(bundle, name, device, executor) for name in graphs}
                 for name, graph in graphs.items():
                     self_test(bundle, name, self._networks[name].run, graph.tolerance)
-                if bundle.manifest.preprocess:
+                if bundle.takes_faces:
                     self._open_frames(executor)
         except BaseException:
             self.close()
@@ -102,7 +102,7 @@ class GpuBackend:
         self._close()
 
     def _put(self, frame: Frame, eyes: Eyes) -> int:
-        _ = self._bundle.preprocess  # Refuses a foreign model.
+        self._bundle.require_faces()
         # Should a launch ever write nothing, the last visitor's embedding must not come back.
         self._embedding.fill(np.nan)
         return self._frames.put(frame, eyes)
@@ -129,12 +129,12 @@ class GpuBackend:
     def _test_frames(self) -> None:
         """A drawn face must get the CPU's crops, and then the embedding of those crops."""
         image, eyes = render(0, 0)
-        frame, settings, model = Frame.of(image), self._bundle.preprocess, self._networks[MODEL]
+        frame, settings, model = Frame.of(image), self._bundle.face_input, self._networks[MODEL]
         embedding = self.embed(frame, eyes)
         model.inputs.download()
         self._device.wait()
         crops = model.inputs.arrays["crops"].copy()
-        error = float(np.abs(crops - finish(cut(frame, eyes, settings), settings)).mean())
+        error = float(np.abs(crops - normalise(align(frame, eyes, settings), settings)).mean())
         if not error <= _SELF_TEST_ERROR:
             raise CheckError(f"self-test failed: the GPU's crops are off by {error:.2g} a pixel")
         found = {"embedding": embedding[None]}
@@ -166,7 +166,7 @@ class _Network:
             self._launch = partial(device.launch, executor.capture(whole))
         except CheckError:
             # A user's model may hold a loop or a branch, which asks the host and so has no graph.
-            if bundle.manifest.preprocess:
+            if bundle.takes_faces:
                 raise
             self._launch = whole
 

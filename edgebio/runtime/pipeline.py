@@ -13,11 +13,11 @@ from edgebio.bundle.selftest import Tensors
 from edgebio.errors import AcquisitionError, CheckError, InputError
 from edgebio.runtime.backend import Backend
 from edgebio.runtime.matcher import Matcher
-from edgebio.runtime.select import BackendName, Device, open_backend
+from edgebio.runtime.select import BackendName, DeviceName, open_backend
 from edgebio.runtime.stream import Stream
 from edgebio.vision.acquire import CLIP_FRAMES, Acquired, acquire
 from edgebio.vision.detect import opencv_network
-from edgebio.vision.enhance import finish
+from edgebio.vision.enhance import normalise
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.locate import find_eyes
 from edgebio.vision.quality import check_quality
@@ -39,7 +39,7 @@ class Pipeline:
         bundle: str | Path | Bundle,
         *,
         backend: BackendName = "auto",
-        device: Device = "auto",
+        device: DeviceName = "auto",
         precision: Precision | None = None,
         threads: int | None = None,
     ) -> "Pipeline":
@@ -81,8 +81,8 @@ class Pipeline:
         return self._checked(self.backend.embed(frame, eyes))
 
     def embed_crops(self, crops: Floats) -> Floats:
-        """The embedding of one face's grey crops, as `vision.crop.cut` gives them."""
-        return self._checked(self._infer(finish(crops, self.bundle.preprocess)))
+        """The embedding of one face's grey crops, as `vision.crop.align` gives them."""
+        return self._checked(self._infer(normalise(crops, self.bundle.face_input)))
 
     def embed_sample(
         self, sample: Sample, *, limit: int = CLIP_FRAMES, keep_poor: bool = False
@@ -90,7 +90,7 @@ class Pipeline:
         """One embedding for each usable frame of a file; see `acquire`."""
         return acquire(
             sample,
-            self.bundle.preprocess,
+            self.bundle.face_input,
             self.detector,
             limit=limit,
             keep_poor=keep_poor,
@@ -128,7 +128,7 @@ class Pipeline:
 
     @cached_property
     def _blank(self) -> Floats:
-        return unit(self._infer(np.zeros(self.bundle.preprocess.shape, np.float32)))
+        return unit(self._infer(np.zeros(self.bundle.face_input.shape, np.float32)))
 
     def _checked(self, output: Floats) -> Floats:
         """Refuse what two strangers could share: a broken result, or that of a blank frame."""

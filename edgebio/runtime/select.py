@@ -9,19 +9,19 @@ from edgebio.bundle.manifest import Precision
 from edgebio.engine.cache import choose_engine, list_engines
 from edgebio.engine.library import HOW_TO_GET, find_tensorrt, this_target
 from edgebio.errors import InputError, MissingError
+from edgebio.hardware.gpu import Gpu, find_gpu, require_gpu
 from edgebio.progress import log
 from edgebio.runtime.backend import Backend
 from edgebio.runtime.cpu import CpuBackend
-from edgebio.runtime.device import Gpu, find_gpu, require_gpu, without_kernels
 
 BackendName = Literal["auto", "tensorrt", "torch", "onnxruntime"]
-Device = Literal["auto", "cuda", "cpu"]
+DeviceName = Literal["auto", "cuda", "cpu"]
 
 
 def open_backend(
     bundle: Bundle,
     backend: BackendName = "auto",
-    device: Device = "auto",
+    device: DeviceName = "auto",
     precision: Precision | None = None,
     threads: int | None = None,
 ) -> Backend:
@@ -29,7 +29,11 @@ def open_backend(
 
     A GPU backend that is there but broken or stale is an error, and never a reason to use the CPU.
     """
-    for value, kind in ((backend, BackendName), (device, Device), (precision or "fp32", Precision)):
+    for value, kind in (
+        (backend, BackendName),
+        (device, DeviceName),
+        (precision or "fp32", Precision),
+    ):
         if value not in get_args(kind):
             raise InputError(f"{value!r} is not one of {', '.join(get_args(kind))}")
     if backend != "auto" and device == ("cuda" if backend == "onnxruntime" else "cpu"):
@@ -51,7 +55,9 @@ def open_backend(
 
 def _open_any(bundle: Bundle, gpu: Gpu, precision: Precision | None) -> Backend | str:
     """A GPU backend, or the reason why this machine has none."""
-    if bundle.manifest.preprocess and (reason := without_kernels(gpu)):
+    from edgebio.kernels.store import without_kernels
+
+    if bundle.takes_faces and (reason := without_kernels(gpu.sm)):
         return reason
     library = find_tensorrt()
     engines = list_engines(bundle)

@@ -10,8 +10,8 @@ from edgebio.engine import cache
 from edgebio.engine.library import load_plugin, new_logger, require_tensorrt
 from edgebio.engine.record import Engine
 from edgebio.errors import CheckError
+from edgebio.hardware.gpu import require_gpu
 from edgebio.runtime.cuda import Device, Step
-from edgebio.runtime.device import require_gpu
 from edgebio.runtime.gpu import GpuBackend
 
 

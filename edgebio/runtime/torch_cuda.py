@@ -13,10 +13,10 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL, Attention, Precision, Tensor
 from edgebio.engine.cache import graphs_for, rebuild_command
 from edgebio.errors import CheckError, MissingError
+from edgebio.hardware.gpu import require_gpu
 from edgebio.kernels.launch import Launch
 from edgebio.kernels.store import load_kernel
 from edgebio.runtime.cuda import Device, Kernel, Step
-from edgebio.runtime.device import require_gpu
 from edgebio.runtime.gpu import GpuBackend
 from edgebio.runtime.torch_program import Program, unsupported
 

@@ -17,9 +17,9 @@ from edgebio.models.periocular import Aggregator
 from edgebio.progress import track
 from edgebio.training.augment import DAMAGES, damage, faceless, vary
 from edgebio.training.classifier import embed_all
+from edgebio.training.distributed import Team
 from edgebio.training.loop import Stage, fit
 from edgebio.training.recipe import Aggregation, PeriocularRecipe
-from edgebio.training.team import Team
 
 _FACELESS_SHARE = 0.1
 """Of impostor pairs. Frames attend to the still, so an empty clip must learn not to copy it."""

@@ -9,19 +9,19 @@ from numpy.random import Generator
 from edgebio.arrays import Array, Floats
 from edgebio.training.cache import margins
 from edgebio.training.recipe import Augment
-from edgebio.vision.settings import Preprocess
+from edgebio.vision.face_input import FaceInput
 
 Damage = Literal["blurred", "dark", "covered"]
 DAMAGES: tuple[Damage, ...] = get_args(Damage)
 
 
-def centre(cached: Array, settings: Preprocess) -> Floats:
+def centre(cached: Array, settings: FaceInput) -> Floats:
     """One face's crops as the door would cut them."""
     rows, columns = margins(settings)
     return cached[:, rows:-rows, columns:-columns].astype(np.float32)
 
 
-def vary(cached: Array, settings: Preprocess, amount: Augment, random: Generator) -> Floats:
+def vary(cached: Array, settings: FaceInput, amount: Augment, random: Generator) -> Floats:
     """One face's crops, with the same change of pose in every region."""
     left, right = random.normal(0, amount.shift, (2, 2))
     (stretch, roll), (shear, squeeze) = right - left, random.normal(0, amount.turn, 2)

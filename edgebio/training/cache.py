@@ -17,8 +17,8 @@ from edgebio.files import sync, write_atomic
 from edgebio.progress import log, track
 from edgebio.vision.acquire import acquire
 from edgebio.vision.detect import Network, opencv_network
+from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.samples import Sample
-from edgebio.vision.settings import Preprocess, Region
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class _Index(msgspec.Struct):
     skipped: dict[str, int]
 
 
-def margins(settings: Preprocess) -> tuple[int, int]:
+def margins(settings: FaceInput) -> tuple[int, int]:
     """Extra rows above and below, and extra columns on each side."""
     return settings.height // 4, settings.width // 8
 
 
 def cached_crops(
-    samples: Sequence[Sample], people: Sequence[int], settings: Preprocess, folder: Path
+    samples: Sequence[Sample], people: Sequence[int], settings: FaceInput, folder: Path
 ) -> Crops:
     """The crops of `samples`, whose owners are `people`; cut now unless `folder` has them."""
     pixels_file, index_file = folder / "crops.f16", folder / "crops.json"
@@ -60,7 +60,7 @@ def cached_crops(
 
 
 def _cut_all(
-    samples: Sequence[Sample], people: Sequence[int], settings: Preprocess, path: Path
+    samples: Sequence[Sample], people: Sequence[int], settings: FaceInput, path: Path
 ) -> _Index:
     owners: list[int] = []
     skipped: Counter[str] = Counter()
@@ -84,7 +84,7 @@ def _cut_all(
     return _Index(owners, dict(skipped))
 
 
-def _cut(sample: Sample, settings: Preprocess, detector: Network) -> Floats | AcquisitionError:
+def _cut(sample: Sample, settings: FaceInput, detector: Network) -> Floats | AcquisitionError:
     try:
         if sample.kind != "cut":
             return acquire(sample, _widened(settings), detector).values
@@ -97,7 +97,7 @@ def _cut(sample: Sample, settings: Preprocess, detector: Network) -> Floats | Ac
         return sample.unreadable(error)
 
 
-def _widened(settings: Preprocess) -> Preprocess:
+def _widened(settings: FaceInput) -> FaceInput:
     """The same pixels, with `margins` around them."""
     rows, columns = margins(settings)
     height, width = settings.height + 2 * rows, settings.width + 2 * columns
@@ -110,4 +110,4 @@ def _widened(settings: Preprocess) -> Preprocess:
         )
         for r in settings.regions
     )
-    return Preprocess(regions, height, width, enhance=False)
+    return FaceInput(regions, height, width, enhance=False)

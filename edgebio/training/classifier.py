@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from edgebio.arrays import Array, Floats, unit
 from edgebio.training.augment import vary
+from edgebio.training.distributed import Team
 from edgebio.training.loop import Stage, fit
 from edgebio.training.recipe import Recipe
-from edgebio.training.team import Team
-from edgebio.vision.enhance import finish
+from edgebio.vision.enhance import normalise
 
 
-class MarginLoss(nn.Module):
+class CosFace(nn.Module):
     """Softmax over cosines to a centre for each person, with a margin taken off the right one."""
 
     def __init__(self, embedder: nn.Module, people: int, recipe: Recipe) -> None:
@@ -52,12 +52,12 @@ def train_classifier(
         draw=partial(_draw, pixels, people, recipe),
         seed=(recipe.seed, 1, team.rank),
     )
-    fit(MarginLoss(embedder, len(people), recipe), stage, team, folder)
+    fit(CosFace(embedder, len(people), recipe), stage, team, folder)
 
 
 def embed_all(embedder: nn.Module, faces: Iterable[Floats], recipe: Recipe, team: Team) -> Floats:
     """The embedding of each face's grey crops, a batch at a time."""
-    finished, results = (finish(crops, recipe.preprocess) for crops in faces), []
+    finished, results = (normalise(crops, recipe.preprocess) for crops in faces), []
     while batch := list(islice(finished, recipe.classifier.batch_size)):
         with torch.no_grad():
             results.append(
@@ -73,4 +73,4 @@ def _draw(
     labels = random.integers(len(people), size=recipe.classifier.batch_size)
     rows = (random.choice(people[label]) for label in labels)
     crops = (vary(pixels[row], recipe.preprocess, recipe.augment, random) for row in rows)
-    return np.stack([finish(face, recipe.preprocess) for face in crops]), labels
+    return np.stack([normalise(face, recipe.preprocess) for face in crops]), labels

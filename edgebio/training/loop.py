@@ -17,7 +17,7 @@ from edgebio.arrays import Array
 from edgebio.errors import CheckError
 from edgebio.files import write_atomic
 from edgebio.progress import log, track
-from edgebio.training.team import Team
+from edgebio.training.distributed import Team
 
 CHECKPOINT_SECONDS = 30.0
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from edgebio.errors import InputError
-from edgebio.models.cs_vit import CsVitConfig
+from edgebio.models.cs_vit import PAPER_INPUT, CsVitConfig
 from edgebio.models.periocular import PeriocularConfig
 from edgebio.recipes import Record, load_recipe
 from edgebio.vision.acquire import CLIP_FRAMES
-from edgebio.vision.settings import Preprocess, Region
+from edgebio.vision.face_input import PERIOCULAR, FaceInput, Region
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -65,7 +65,7 @@ class Aggregation(Record, frozen=True):
 
 
 class _Recipe(Record, frozen=True, kw_only=True):
-    preprocess: Preprocess
+    preprocess: FaceInput
     classifier: Classifier
     augment: Augment = Augment()
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
@@ -100,15 +100,12 @@ class PeriocularRecipe(_Recipe, frozen=True, kw_only=True):
 
 Recipe = CsVitRecipe | PeriocularRecipe
 
-_FOREHEAD = Region("forehead", 1.6, 0.8, -0.8)
-_PERIOCULAR = Region("periocular", 2.0, 1.0, -0.05)
-
 PRESETS: dict[str, dict[str, Recipe]] = {
     "cs-vit": {
         "small": CsVitRecipe(
             model=CsVitConfig(size=64, patch=8, channels=64, heads=2, blocks=2),
             # Ordinary cameras show no veins, so wider crops and a coarser filter do better.
-            preprocess=Preprocess(
+            preprocess=FaceInput(
                 (Region("forehead", 2.4, 1.2, -0.9), Region("periocular", 2.2, 1.3, 0.05)),
                 64,
                 64,
@@ -119,7 +116,7 @@ PRESETS: dict[str, dict[str, Recipe]] = {
         ),
         "base": CsVitRecipe(
             model=CsVitConfig(),
-            preprocess=Preprocess((_FOREHEAD, _PERIOCULAR), 128, 128),
+            preprocess=PAPER_INPUT,
             classifier=Classifier(steps=3000, learning_rate=1e-3, margin=0.15, scale=12),
         ),
     },
@@ -128,12 +125,12 @@ PRESETS: dict[str, dict[str, Recipe]] = {
             model=PeriocularConfig(
                 depth=18, stages=3, grid=(1, 2), dropout=0.2, embedding=256, mlp_ratio=2
             ),
-            preprocess=Preprocess((_PERIOCULAR,), 64, 128, enhance=False),
+            preprocess=FaceInput((PERIOCULAR,), 64, 128, enhance=False),
             classifier=Classifier(steps=1500),
         ),
         "paper": PeriocularRecipe(
             model=PeriocularConfig(),
-            preprocess=Preprocess((_PERIOCULAR,), 112, 224, enhance=False, pad_rows=56),
+            preprocess=FaceInput((PERIOCULAR,), 112, 224, enhance=False, pad_rows=56),
             classifier=Classifier(steps=10_000, learning_rate=1e-3),
         ),
     },

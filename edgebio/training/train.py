@@ -30,9 +30,9 @@ from edgebio.training.aggregation import (
 from edgebio.training.augment import centre
 from edgebio.training.cache import Crops, cached_crops
 from edgebio.training.classifier import embed_all, train_classifier
+from edgebio.training.distributed import Team, join_team
 from edgebio.training.priming import prime
 from edgebio.training.recipe import CsVitRecipe, PeriocularRecipe, Recipe
-from edgebio.training.team import Team, join_team
 from edgebio.vision.samples import Sample, list_samples
 
 AVERAGE_POOLING = (

@@ -8,14 +8,14 @@ import numpy as np
 from edgebio.arrays import Array, Floats, evenly
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.limits import MAX_VIDEO_FRAMES
-from edgebio.vision.crop import cut, resize
+from edgebio.vision.crop import align, resize
 from edgebio.vision.detect import Network
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.locate import Tracker
 from edgebio.vision.quality import check_quality
 from edgebio.vision.read import read_image, read_levels, read_video
 from edgebio.vision.samples import Sample, cut_region
-from edgebio.vision.settings import Preprocess
 
 CLIP_FRAMES = 32
 """The most frames of one clip that are used; a longer clip is sampled evenly."""
@@ -33,7 +33,7 @@ class Acquired:
 
 def acquire(
     sample: Sample,
-    settings: Preprocess,
+    settings: FaceInput,
     detector: Network,
     *,
     limit: int = CLIP_FRAMES,
@@ -41,7 +41,7 @@ def acquire(
     from_face: Callable[[Frame, Eyes], Floats] | None = None,
     from_crops: Callable[[Floats], Floats] = lambda crops: crops,
 ) -> Acquired:
-    """Grey crops (see `cut`) of each usable frame, or what the two callables make of them.
+    """Grey crops (see `align`) of each usable frame, or what the two callables make of them.
 
     `keep_poor` lets dark, small and blurred faces through. Raises `InputError` if a file cannot
     be read, and the commonest `AcquisitionError` if no frame is usable.
@@ -60,7 +60,7 @@ def acquire(
             if not keep_poor:
                 check_quality(frame, eyes)
             values.append(
-                from_face(frame, eyes) if from_face else from_crops(cut(frame, eyes, settings))
+                from_face(frame, eyes) if from_face else from_crops(align(frame, eyes, settings))
             )
         except AcquisitionError as failure:
             failures.append(failure.with_traceback(None))
@@ -90,7 +90,7 @@ def _frames(sample: Sample, limit: int) -> Iterator[tuple[Array, Eyes | None]]:
         yield read_image(sample.files[index]), sample.eyes.get(sample.files[index])
 
 
-def _read_cut(sample: Sample, settings: Preprocess) -> Floats:
+def _read_cut(sample: Sample, settings: FaceInput) -> Floats:
     crops = []
     for region in settings.regions:
         files = [file for file in sample.files if cut_region(file) == region.name]

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from edgebio.arrays import Array, Floats
+from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.settings import Preprocess, Region
 
 LUMA_BGR = (0.114, 0.587, 0.299)
 _TAPS_AT_ONCE = 1 << 14
@@ -50,7 +50,7 @@ def region_grid(eyes: Eyes, region: Region, height: int, width: int) -> Grid:
     return Grid(*origin, across * dx, across * dy, -down * dy, down * dx)
 
 
-def cut(frame: Frame, eyes: Eyes, settings: Preprocess) -> Floats:
+def align(frame: Frame, eyes: Eyes, settings: FaceInput) -> Floats:
     """Grey crops in 0..255 from a host frame, regions x height x width, not yet enhanced."""
     size = settings.height, settings.width
     grids = (region_grid(eyes, region, *size) for region in settings.regions)

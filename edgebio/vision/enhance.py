@@ -5,7 +5,7 @@ import numpy as np
 
 from edgebio.arrays import Array, Floats
 from edgebio.errors import InputError
-from edgebio.vision.settings import Preprocess, blur_radius
+from edgebio.vision.face_input import FaceInput, blur_radius
 
 FLAT_RANGE = 1e-5
 """A range this small beside the values themselves is float32 rounding, not a picture."""
@@ -32,7 +32,7 @@ def enhance(crop: Array, blur_scale: float = 6.0) -> Floats:
     return _enhance(crop.astype(np.float32, copy=False), blur_scale * crop.shape[1] / 128)
 
 
-def finish(crops: Floats, settings: Preprocess) -> Floats:
+def normalise(crops: Floats, settings: FaceInput) -> Floats:
     """Turn the grey crops of one face into the network's input, of shape `settings.shape`."""
     finished = np.zeros(settings.shape, np.float32)
     rows = slice(settings.pad_rows, settings.pad_rows + settings.height)

@@ -9,7 +9,7 @@ from edgebio.arrays import Array
 from edgebio.errors import AcquisitionError
 from edgebio.vision.detect import Network, detect
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.quality import glance
+from edgebio.vision.quality import thumbnail
 from edgebio.vision.refine import refine
 
 DETECT_EVERY = 8
@@ -61,7 +61,7 @@ class Tracker:
 
     def _follow(self, frame: Frame, eyes: Eyes, last: tuple[Eyes, Array] | None) -> bool:
         """Remember this face, and tell whether it is the last one moved a little."""
-        look = glance(frame, eyes)
+        look = thumbnail(frame, eyes)
         self._last = eyes, look
         self.continued = last is not None and (
             math.dist(eyes[:2], last[0][:2]) < eyes.distance

@@ -16,7 +16,7 @@ MIN_PEAK_LEVEL = 24
 MIN_SHARPNESS = 0.36
 """Sharp faces score 0.41 to 1, and about 0.3 under a Gaussian of a tenth of the eye distance."""
 
-_GLANCE = (48, 24)
+_THUMBNAIL = (48, 24)
 """Columns and rows: the eyes are 24 pixels apart."""
 
 
@@ -27,7 +27,7 @@ def check_quality(frame: Frame, eyes: Eyes) -> None:
             "too small",
             f"the eyes are {eyes.distance:.0f} pixels apart and need {MIN_EYE_DISTANCE}",
         )
-    look = glance(frame, eyes)
+    look = thumbnail(frame, eyes)
     low, high = cv2.minMaxLoc(look)[:2]
     if high < MIN_PEAK_LEVEL:
         raise AcquisitionError("too dark")
@@ -46,7 +46,7 @@ def sharpness(look: Array) -> float:
     return cv2.norm(slopes[1:], slopes[:-1]) / (cv2.norm(slopes) + 1e-6)
 
 
-def glance(frame: Frame, eyes: Eyes) -> Array:
+def thumbnail(frame: Frame, eyes: Eyes) -> Array:
     """The eye region in grey, tiny and unrotated: cheap enough to judge every frame on the host."""
     x, y = (eyes.left_x + eyes.right_x) / 2, (eyes.left_y + eyes.right_y) / 2
     reach = eyes.distance
@@ -54,6 +54,8 @@ def glance(frame: Frame, eyes: Eyes) -> Array:
         max(0, round(y - reach / 2)) : round(y + reach / 2) + 1,
         max(0, round(x - reach)) : round(x + reach) + 1,
     ]
-    doubled = cv2.resize(region, (2 * _GLANCE[0], 2 * _GLANCE[1]), interpolation=cv2.INTER_LINEAR)
+    doubled = cv2.resize(
+        region, (2 * _THUMBNAIL[0], 2 * _THUMBNAIL[1]), interpolation=cv2.INTER_LINEAR
+    )
     grey = doubled if doubled.ndim == 2 else cv2.cvtColor(doubled, cv2.COLOR_BGR2GRAY)
-    return cv2.resize(grey, _GLANCE, interpolation=cv2.INTER_AREA).astype(np.float32)
+    return cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32)

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from edgebio.access.door import Door
-from edgebio.access.listener import listening
-from edgebio.access.loop import InferenceLoop
-from edgebio.access.service import Service
+from edgebio.service.listener import listening
+from edgebio.service.loop import InferenceLoop
+from edgebio.service.requests import Service
 from tests.access.kit import ADA, BOB, BOBS_CARD, CARD, Client, calibrated
 
 __all__ = ["bundle", "door", "offline", "run_folder", "serve"]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgebio.access.card import Card
-from edgebio.access.records import Person
 from edgebio.arrays import unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import OperatingPoint, Threshold, Thresholds
+from edgebio.gallery.card import Card
+from edgebio.gallery.records import Person
 from edgebio.vision.read import read_image
 from edgebio.vision.samples import open_sample
 

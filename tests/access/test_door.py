@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgebio.access import audit, enrolment, upkeep
-from edgebio.access.card import Card
+from edgebio.access import enrolment
 from edgebio.access.decision import Policy
 from edgebio.access.door import Door
-from edgebio.access.keys import Cipher
-from edgebio.access.once import decide_once
+from edgebio.access.one_shot import decide_once
 from edgebio.errors import CheckError, InputError, MissingError
+from edgebio.gallery import admin, audit
+from edgebio.gallery.card import Card
+from edgebio.gallery.keys import Cipher
 from edgebio.runtime.pipeline import Pipeline
 from tests.access.kit import (
     ADA,
@@ -144,7 +145,7 @@ def test_one_lucky_frame_does_not_carry_a_clip(door, people):
         attempt.add(*face(people, STRANGER, f"clip/{n}.png"))
     attempt.add(*face(people, ADA))
     assert door.verify("Ada", attempt).reason == "no match"
-    assert [event.action for event in upkeep.read_log(door.gallery, 9)].count("verify") == 1
+    assert [event.action for event in admin.read_log(door.gallery, 9)].count("verify") == 1
 
 
 def test_lockouts_last_across_restarts_grow_and_end(door, people, monkeypatch):
@@ -171,7 +172,7 @@ def test_lockouts_last_across_restarts_grow_and_end(door, people, monkeypatch):
     now[0] += 121
     assert door.verify("Ada", *ada)
     assert [door.identify(*stranger).reason for _ in range(6)][4:] == ["no match", "locked out"]
-    upkeep.unlock(door.gallery, None)
+    admin.unlock(door.gallery, None)
     assert door.identify(*ada)
 
 
@@ -239,7 +240,7 @@ def test_someone_removed_during_an_attempt_is_denied(door, people):
         other.remove("Ada")
     assert door.verify(CARD, attempt).reason == "not enrolled"
     assert door.identify(*face(people, ADA)).reason == "no match"
-    assert "Ada" not in {event.subject for event in upkeep.read_log(door.gallery, 99)}
+    assert "Ada" not in {event.subject for event in admin.read_log(door.gallery, 99)}
 
 
 @pytest.mark.parametrize(
@@ -271,7 +272,7 @@ def test_enrolment_refuses_the_wrong_face(door, people):
     door.enroll("Twin", ada, allow_lookalike=True)
     assert door.enroll("Ada", stranger, replace=True).card == CARD
     assert not door.verify("Ada", ada)
-    assert [person.name for person in upkeep.list_people(door.gallery)] == ["Ada", "Bob", "Twin"]
+    assert [person.name for person in admin.list_people(door.gallery)] == ["Ada", "Bob", "Twin"]
 
 
 def test_enrolment_refuses_poor_samples(door, people):
@@ -311,7 +312,7 @@ def test_the_log_is_bounded(door, people, monkeypatch):
     for _ in range(9):
         door.verify("Ada", *face(people, ADA))
     monkeypatch.undo()
-    events = upkeep.read_log(door.gallery, 99)
+    events = admin.read_log(door.gallery, 99)
     assert [(e.action, e.subject, e.reason) for e in events] == [("verify", "Ada", "match")] * 5
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from edgebio import InputError, MissingError
-from edgebio.bench import default, power, run, shots
-from edgebio.bench.board import Board
+from edgebio.bench import default, power, run
+from edgebio.bench import frames as shots
 from edgebio.bench.run import bench
 from edgebio.cli.bench import show
+from edgebio.hardware.jetson import Board
 from edgebio.runtime.cpu import CpuBackend
 from edgebio.vision.synthetic import render
-from tests.bench.boards import write_board
+from tests.hardware.boards import write_board
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ def test_the_aggregator_is_a_stage(periocular_bundle, warm):
 def test_a_foreign_model_runs_on_its_reference_inputs(tmp_path):
     import onnx
 
-    from edgebio.graph.export import export
+    from edgebio.export.model import export
 
     text = (
         '<ir_version: 9, opset_import: ["": 20]> m(float[2, 8] x) => (float[2, 8] y) {y = Relu(x)}'
@@ -174,9 +175,11 @@ def test_with_none_at_hand_an_untrained_model_is_made_once(tmp_path, monkeypatch
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EDGEBIO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setitem(PRESETS["cs-vit"], "base", PRESETS["cs-vit"]["small"])
-    for name in ("add_kernels", "add_plugin_graphs"):
-        monkeypatch.setattr(f"edgebio.graph.export_run.{name}", lambda *given: None)
+    small = PRESETS["cs-vit"]["small"]
+    monkeypatch.setattr("edgebio.models.cs_vit.CsVitConfig", lambda: small.model)
+    monkeypatch.setattr("edgebio.models.cs_vit.PAPER_INPUT", small.preprocess)
+    for name in ("graph.publish.put_face_kernels", "export.run.add_plugin_graphs"):
+        monkeypatch.setattr(f"edgebio.{name}", lambda *given: None)
     assert "untrained" in bench(device="cpu", runs=1).notes[0]
-    monkeypatch.setattr("edgebio.graph.export.export", None)
+    monkeypatch.setattr("edgebio.export.model.export", None)
     assert bench(device="cpu", runs=1).kind == "cs-vit"

@@ -17,6 +17,7 @@ from edgebio.bundle.folder import Bundle
 from edgebio.engine import build as engine_build
 from edgebio.engine import library
 from edgebio.errors import MissingError
+from edgebio.export import engine as export_engine
 from edgebio.plugin import build
 from tests.board import driver
 
@@ -74,7 +75,7 @@ class Board:
         """Spare the child processes and the self-test, where a test is about something else."""
         patch = patch or self._patch
         patch.setattr(engine_build, "isolated", lambda _, function, *given: function(*given))
-        patch.setattr(engine_build, "check_engine", lambda bundle, engine: 1.0)
+        patch.setattr(export_engine, "check_engine", lambda bundle, engine: 1.0)
 
     def pretend_torch(self):
         """CPU tensors in place of CUDA ones, with PyTorch's work queued on the pretend stream."""

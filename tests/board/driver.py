@@ -19,8 +19,9 @@ import numpy as np
 from cuda import bindings
 
 from edgebio.files import cache_folder, locked
+from edgebio.kernels.face import face_launches
 from edgebio.kernels.launch import ALIGNMENT, DOMAIN, node_launch
-from edgebio.kernels.preprocess import FRAME, preprocess_launches
+from edgebio.kernels.preprocess import FRAME
 from edgebio.kernels.store import load_kernel
 from tests.board.heap import Heap, run_kernel, view
 
@@ -90,7 +91,7 @@ class Driver:
         import onnx
 
         manifest = bundle.manifest
-        launches = list(preprocess_launches(manifest.preprocess)) if manifest.preprocess else []
+        launches = list(face_launches(bundle, "model", SM)) if bundle.takes_faces else []
         for graph in manifest.networks["model"].graphs:
             nodes = onnx.load(bundle.path(graph.file)).graph.node
             launches += [node_launch(node) for node in nodes if node.domain == DOMAIN]

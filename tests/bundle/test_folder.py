@@ -32,7 +32,7 @@ def change_manifest(root, change):
         lambda root: (root / "manifest.json").write_bytes(b'{"\xff": 1}'),
         lambda root: (root / "manifest.json").write_text("[]"),
         lambda root: (root / "manifest.json").unlink(),
-        lambda root: change_manifest(root, lambda m: m["preprocess"].update(enhance=False)),
+        lambda root: change_manifest(root, lambda m: m["networks"]["model"].update(threads=2)),
     ],
 )
 def test_damage_is_explained_with_the_command_that_mends_it(root, fault):
@@ -48,8 +48,8 @@ def test_reformatting_the_manifest_is_no_damage(root):
 
 
 def test_a_newer_format_asks_for_an_upgrade(root):
-    change_manifest(root, lambda stored: stored.update(format=2))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    change_manifest(root, lambda stored: stored.update(format=99))
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         Bundle.open(root)
 
 

@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from edgebio import CheckError, InputError, MissingError
 from edgebio.bundle.folder import Bundle
 from edgebio.engine import build, cache
-from edgebio.engine.build import build_engine, open_builder
+from edgebio.engine.build import open_builder
 from edgebio.engine.library import this_target
 from edgebio.engine.recipe import BuildRecipe
+from edgebio.export import engine as export_engine
+from edgebio.export.engine import build_engine
 from edgebio.files import locked
 from tests.board.board import need_headers, open_board
 
@@ -56,7 +58,9 @@ def test_a_plugin_engine_passes_its_self_test_through_the_real_plugin(board):
 def test_auto_keeps_the_faster_and_builds_nothing_twice(board, monkeypatch, faster):
     need_headers()
     board.build_here()
-    monkeypatch.setattr(build, "check_engine", lambda _, engine: 2 - (engine.attention == faster))
+    monkeypatch.setattr(
+        export_engine, "check_engine", lambda _, engine: 2 - (engine.attention == faster)
+    )
     engine = build_engine(board.bundle)
     assert engine.attention == faster and "1.000 ms, against 2.000 ms" in engine.notes[0]
     board.set(fault="refuses")
@@ -221,7 +225,7 @@ def test_the_preferred_engine_serves_until_it_is_withdrawn(board, caplog):
     caplog.set_level("INFO", "edgebio")
     board.build_here()
     fp16 = build_engine(board.bundle, PORTABLE)
-    with open_builder(board.bundle, PORTABLE) as builder:
+    with open_builder(board.bundle, PORTABLE, export_engine.check_engine) as builder:
         fp32 = builder.build("fp32")
         assert cache.list_engines(board.bundle) == [fp16]
         builder.publish(fp32, preferred=True)
@@ -237,7 +241,7 @@ def test_the_preferred_engine_serves_until_it_is_withdrawn(board, caplog):
 
 def test_nothing_is_published_into_a_bundle_that_changed_meanwhile(board):
     board.build_here()
-    with open_builder(board.bundle, PORTABLE) as builder:
+    with open_builder(board.bundle, PORTABLE, export_engine.check_engine) as builder:
         engine = builder.build("fp16")
         with Bundle.open(board.bundle.root).edit() as draft:
             draft.drop_graph("model", "fp16", "portable")

@@ -15,10 +15,11 @@ from onnx.parser import parse_model
 
 from edgebio import CheckError, InputError, MissingError
 from edgebio.bundle.folder import Bundle
-from edgebio.engine import cache, library, source
-from edgebio.engine.build import build_engine
+from edgebio.engine import cache, library
 from edgebio.engine.recipe import BuildRecipe
-from edgebio.graph.export import export
+from edgebio.export import engine as source
+from edgebio.export.engine import build_engine
+from edgebio.export.model import export
 from edgebio.recipes import load_recipe
 from tests.board.board import ROOT, SITE, need_no_driver
 from tests.board.driver import Driver

@@ -40,7 +40,7 @@ def harness(tmp_path_factory):
 
 def test_from_the_c_example_through_the_service_to_the_panel(bundle, people, tmp_path, run_folder):
     pytest.importorskip("osdp")
-    from tests.access.bus import control_panel, key_file, next_bits
+    from tests.service.bus import control_panel, key_file, next_bits
 
     reader, path = build("gcc", tmp_path / "reader", READER, *SANITIZED), run_folder / "door.sock"
 

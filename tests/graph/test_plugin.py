@@ -87,7 +87,7 @@ def test_fp16_is_fused_and_fp32_keeps_nothing_of_the_portable_attention(cs_vit_b
 
 def test_both_models_ship_their_preprocessing(cs_vit_bundle, periocular_bundle):
     for bundle in map(Bundle.open, (cs_vit_bundle, periocular_bundle)):
-        assert all(has_cubins(bundle, launch) for launch in preprocess_launches(bundle.preprocess))
+        assert all(has_cubins(bundle, launch) for launch in preprocess_launches(bundle.face_input))
 
 
 def test_deriving_replaces_the_fused_graph(cs_vit_bundle, tmp_path):

@@ -56,8 +56,8 @@ def machine(request):
     if request.param == "interpreter":
         yield SimpleNamespace(run=interpret, preprocess=interpret_preprocess)
         return
+    from edgebio.hardware.gpu import require_gpu
     from edgebio.runtime.cuda import Device
-    from edgebio.runtime.device import require_gpu
 
     device = Device(require_gpu())
     yield OnGpu(device)

@@ -16,11 +16,11 @@ from edgebio.kernels.launch import Buffer, node_launch
 from edgebio.kernels.poc import poc_fits, poc_launch
 from edgebio.kernels.preprocess import preprocess_launches
 from edgebio.models.cs_vit import CsVit, CsVitConfig
-from edgebio.vision.settings import Preprocess, Region
+from edgebio.vision.face_input import FaceInput, Region
 
 TOOLS = Path(util.find_spec("triton").origin).parent / "backends" / "nvidia" / "bin"
 REGION = Region("eyes", 2, 1, 0)
-QUICK = preprocess_launches(Preprocess((REGION,), 8, 8))[-1]
+QUICK = preprocess_launches(FaceInput((REGION,), 8, 8))[-1]
 
 
 def poc(dtype, size=32, length=64):
@@ -36,7 +36,7 @@ def fused(config):
 
 @pytest.fixture(scope="module")
 def base():
-    steps = [poc("float16"), *preprocess_launches(Preprocess((REGION, REGION), 128, 128))]
+    steps = [poc("float16"), *preprocess_launches(FaceInput((REGION, REGION), 128, 128))]
     return fused(CsVitConfig()) | {launch.kernel: launch for launch in steps}
 
 

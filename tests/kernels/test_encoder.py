@@ -7,7 +7,7 @@ from edgebio.graph.plugin.fused import fused_graph
 from edgebio.kernels.launch import DOMAIN, node_launch
 from edgebio.kernels.preprocess import preprocess_launches
 from edgebio.models.cs_vit import CsVit, CsVitConfig
-from edgebio.vision.settings import Preprocess, Region
+from edgebio.vision.face_input import FaceInput, Region
 
 SHAPES = {
     "base": CsVitConfig(),
@@ -58,6 +58,6 @@ def test_every_launch_matches_pytorch(machine, config):
 
 def test_base_goes_from_frame_to_embedding_in_11_launches():
     nodes = fused_graph(CsVit(CsVitConfig()).eval()).graph.node
-    crops = Preprocess((Region("forehead", 1.6, 0.8, -0.8), Region("eyes", 2, 1, 0)), 128, 128)
+    crops = FaceInput((Region("forehead", 1.6, 0.8, -0.8), Region("eyes", 2, 1, 0)), 128, 128)
     assert all(node.domain == DOMAIN for node in nodes)
     assert len(preprocess_launches(crops)) + len(nodes) == 11

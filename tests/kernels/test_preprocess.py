@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgebio.vision.crop import cut
-from edgebio.vision.enhance import finish
+from edgebio.vision.crop import align
+from edgebio.vision.enhance import normalise
+from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.settings import Preprocess, Region
 from edgebio.vision.synthetic import render
 
 REGIONS = (
@@ -16,12 +16,12 @@ REGIONS = (
     Region("past the frame", 8, 6, 1),
     Region("enlarged", 0.4, 0.3, 0),
 )
-BASE = Preprocess(REGIONS[:2], 128, 128)
-SMALL = Preprocess(REGIONS[:2], 32, 32, blur_scale=12)
+BASE = FaceInput(REGIONS[:2], 128, 128)
+SMALL = FaceInput(REGIONS[:2], 32, 32, blur_scale=12)
 
 
 def check(machine, frame, eyes, crops):
-    expected = finish(cut(frame, eyes, crops), crops)
+    expected = normalise(align(frame, eyes, crops), crops)
     found = machine.preprocess(frame, eyes, crops)
     assert found.min() >= 0 and found.max() <= 1
     assert np.abs(found - expected).mean(axis=(1, 2)).max() <= 1e-4
@@ -38,7 +38,7 @@ def test_reads_each_format_with_padded_rows(machine, format):
     wider[:, 3:-4] = image
     frame = Frame.of(wider[:, 3:-4], format)
     assert frame.pitch > image[0].size
-    assert check(machine, frame, eyes, Preprocess(REGIONS, 32, 32, blur_scale=12)).std() > 0.3
+    assert check(machine, frame, eyes, FaceInput(REGIONS, 32, 32, blur_scale=12)).std() > 0.3
 
 
 def test_matches_at_the_base_size(machine):
@@ -55,12 +55,12 @@ def test_matches_on_a_real_face(machine, shared_data):
 def test_matches_on_a_real_infrared_picture(machine, shared_data):
     image = cv2.imread(str(min((shared_data / "veindeep-nir").rglob("*.png"))), -1)
     image = cv2.normalize(image, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-    check(machine, Frame.of(image), Eyes(34, 62, 94, 66), Preprocess(REGIONS[1:2], 64, 128))
+    check(machine, Frame.of(image), Eyes(34, 62, 94, 66), FaceInput(REGIONS[1:2], 64, 128))
 
 
 def test_pads_a_crop_that_is_not_enhanced(machine):
     image, eyes = render(2, 0)
-    crops = Preprocess(REGIONS[1:2], 112, 224, enhance=False, pad_rows=56)
+    crops = FaceInput(REGIONS[1:2], 112, 224, enhance=False, pad_rows=56)
     found = check(machine, Frame.of(image), eyes, crops)
     assert not found[0, :56].any() and not found[0, -56:].any()
 
@@ -69,7 +69,7 @@ def test_pads_a_crop_that_is_not_enhanced(machine):
 @pytest.mark.parametrize("colour", [0, 255, (37, 201, 113)])
 def test_a_flat_frame_gives_zeros(machine, colour, enhance):
     frame = Frame.of(np.full((90, 120, 3), colour, np.uint8))
-    crops = Preprocess(REGIONS[:1], 20, 24, enhance)
+    crops = FaceInput(REGIONS[:1], 20, 24, enhance)
     assert not check(machine, frame, Eyes(40.3, 44.1, 77.7, 51.9), crops).any()
 
 
@@ -77,7 +77,7 @@ def test_shrinking_does_not_alias(machine):
     """Stripes two pixels apart must average out, and leave only the slope beneath them."""
     x = np.arange(400)
     image = np.tile(x * 100 // 400 + x % 2 * 150, (300, 1)).astype(np.uint8)
-    crops = Preprocess(REGIONS[1:2], 16, 16, enhance=False)
+    crops = FaceInput(REGIONS[1:2], 16, 16, enhance=False)
     found = check(machine, Frame.of(image), Eyes(130, 150, 265, 150), crops)
     assert np.abs(found - np.linspace(0, 1, 16)).max() < 0.15
 
@@ -95,7 +95,7 @@ def test_is_as_exact_in_the_far_corner_of_a_4k_frame(machine):
 def test_matches_at_any_crop_size(machine, data):
     height, width = data.draw(st.integers(8, 70)), data.draw(st.integers(8, 70))
     radius = data.draw(st.integers(3, min(height, width, 9) - 1))
-    crops = Preprocess(
+    crops = FaceInput(
         REGIONS[: data.draw(st.integers(1, 2))],
         height,
         width,

@@ -9,10 +9,10 @@ from edgebio.bundle.manifest import Manifest
 from edgebio.errors import InputError, MissingError
 from edgebio.kernels.compiler import compile_kernels, obstacle
 from edgebio.kernels.preprocess import preprocess_launches
-from edgebio.kernels.store import SHIPPED, load_kernel, put_kernels
-from edgebio.vision.settings import Preprocess, Region
+from edgebio.kernels.store import SHIPPED, lacks_thor, load_kernel, put_kernels
+from edgebio.vision.face_input import FaceInput, Region
 
-LAUNCH = preprocess_launches(Preprocess((Region("eyes", 2, 1, 0),), 8, 8))[-1]
+LAUNCH = preprocess_launches(FaceInput((Region("eyes", 2, 1, 0),), 8, 8))[-1]
 
 
 def bundle_in(folder):
@@ -57,8 +57,8 @@ def test_a_bundle_says_when_it_has_nothing_for_thor(tmp_path, monkeypatch):
     monkeypatch.delenv("TRITON_PTXAS_BLACKWELL_PATH", raising=False)
     monkeypatch.setattr(metadata, "version", lambda name: "3.6.0")
     bundle = bundle_in(tmp_path)
-    (note,) = bundle.manifest.notes
-    assert "Thor" in note and "Triton 3.7" in note
+    assert lacks_thor(bundle)
+    assert not bundle.manifest.notes, "every later command would repeat a note"
     uninstall_triton(monkeypatch)
     assert load_kernel(bundle, LAUNCH, 87).cubin
     with pytest.raises(MissingError, match="edgebio inspect"):

@@ -18,6 +18,7 @@ from edgebio import InputError, MissingError
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Tensor
 from edgebio.bundle.selftest import load_cases
+from edgebio.hardware.gpu import require_gpu
 from edgebio.kernels.interpret import interpret
 from edgebio.kernels.launch import Binary, Buffer, Launch, node_launch
 from edgebio.kernels.store import load_kernel
@@ -25,7 +26,6 @@ from edgebio.plugin import build
 from edgebio.plugin.fields import CREATOR, plugin_fields
 from edgebio.runtime.buffers import StagedTensors
 from edgebio.runtime.cuda import Device
-from edgebio.runtime.device import require_gpu
 from tests.board.board import ROOT, need_headers, need_no_driver, open_board
 from tests.board.driver import Driver
 from tests.board.harness import Node

@@ -14,18 +14,18 @@ from pathlib import Path
 from edgebio import Pipeline
 from edgebio.models.cs_vit import CsVitConfig
 from edgebio.models.periocular import PeriocularConfig
-from edgebio.vision.settings import Preprocess
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.synthetic import render, write_people
 from tests.conftest import FOREHEAD, PERIOCULAR, _save_run
 
 MODELS = {
     "cs-vit": (
         CsVitConfig(size=32, patch=8, channels=32, heads=2, blocks=2, embedding=64),
-        Preprocess((FOREHEAD, PERIOCULAR), 32, 32, blur_scale=12),
+        FaceInput((FOREHEAD, PERIOCULAR), 32, 32, blur_scale=12),
     ),
     "periocular": (
         PeriocularConfig(18, stages=1, grid=(2, 4), dropout=0, embedding=64, layers=1, heads=4),
-        Preprocess((PERIOCULAR,), 16, 32, enhance=False),
+        FaceInput((PERIOCULAR,), 16, 32, enhance=False),
     ),
 }
 
@@ -58,7 +58,9 @@ def make(out, data):
     edgebio("gallery", "backup", out / "backup.db", *gallery)
     edgebio("gallery", "rotate", *gallery)
     edgebio("gallery", "remove", "Dee", *gallery)
-    expected["score"] = edgebio("verify", bundle, "Ada", data / "person-01/5.png", *gallery)["score"]
+    expected["score"] = edgebio("verify", bundle, "Ada", data / "person-01/5.png", *gallery)[
+        "score"
+    ]
     edgebio("verify", bundle, "Cy", data / "person-09/5.png", *gallery, status=1)
     expected |= edgebio("gallery", "list", *gallery) | edgebio("gallery", "log", *gallery)
     (out / "expected.json").write_text(json.dumps(expected))

@@ -14,13 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgebio import CheckError, Eyes, Frame, MissingError
+from edgebio.hardware.gpu import Gpu, find_gpu
 from edgebio.kernels.launch import Binary, Buffer, Launch
 from edgebio.runtime import cuda
 from edgebio.runtime.buffers import Staging
-from edgebio.runtime.device import Gpu, find_gpu
 from edgebio.runtime.frames import face_window
-from edgebio.vision.crop import cut
-from edgebio.vision.settings import Preprocess, Region
+from edgebio.vision.crop import align
+from edgebio.vision.face_input import FaceInput, Region
 from tests.board.board import need_no_driver
 from tests.board.driver import VERSION, Driver, array_at
 
@@ -93,7 +93,7 @@ def test_a_function_that_the_driver_lacks_names_the_fix(driver):
 
 
 NOISE = np.random.default_rng(0).integers(0, 256, (90, 120), np.uint8)
-SETTINGS = Preprocess((Region("a", 1.6, 0.8, -0.8), Region("b", 2, 1, 0.1)), 8, 12, enhance=False)
+SETTINGS = FaceInput((Region("a", 1.6, 0.8, -0.8), Region("b", 2, 1, 0.1)), 8, 12, enhance=False)
 
 
 @given(st.floats(0, 100), st.floats(0, 89), st.floats(1, 19), st.floats(0, 89))
@@ -101,5 +101,5 @@ def test_the_face_window_holds_every_pixel_that_the_crops_read(x, y, distance, o
     eyes = Eyes(x, y, x + distance, other_y)
     rows, columns = face_window(Frame.of(NOISE), eyes, SETTINGS)
     shifted = Eyes(*(np.array(eyes) - (columns.start, rows.start) * 2))
-    found = cut(Frame.of(NOISE[rows, columns]), shifted, SETTINGS)
-    np.testing.assert_allclose(found, cut(Frame.of(NOISE), eyes, SETTINGS), atol=0.02)
+    found = align(Frame.of(NOISE[rows, columns]), shifted, SETTINGS)
+    np.testing.assert_allclose(found, align(Frame.of(NOISE), eyes, SETTINGS), atol=0.02)

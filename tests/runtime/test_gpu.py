@@ -10,11 +10,11 @@ import pytest
 
 from edgebio import Eyes, Frame, InputError, Pipeline
 from edgebio.bundle.selftest import load_cases, relative_error
-from edgebio.engine.build import build_engine
 from edgebio.engine.library import find_tensorrt, this_target
 from edgebio.engine.recipe import BuildRecipe
+from edgebio.export.engine import build_engine
+from edgebio.hardware.gpu import require_gpu
 from edgebio.runtime.cuda import Device
-from edgebio.runtime.device import require_gpu
 from edgebio.vision.synthetic import render
 from tests.board.board import open_board
 

@@ -12,8 +12,8 @@ import pytest
 from onnx.parser import parse_model
 
 from edgebio import CheckError, Frame, InputError, MissingError, Pipeline
-from edgebio.engine.build import build_engine
-from edgebio.graph.export import export
+from edgebio.export.engine import build_engine
+from edgebio.export.model import export
 from edgebio.vision.synthetic import render
 from tests.board.board import ROOT, open_board
 from tests.board.driver import array_at

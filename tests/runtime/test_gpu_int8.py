@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from edgebio import Pipeline
-from edgebio.engine.build import build_engine
+from edgebio.calibration.calibrate import calibrate
 from edgebio.engine.recipe import BuildRecipe
-from edgebio.evaluation.gate.calibrate import calibrate
+from edgebio.export.engine import build_engine
 from edgebio.vision.synthetic import render
 from tests.board.board import need_headers, open_board
 

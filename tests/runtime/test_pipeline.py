@@ -8,8 +8,8 @@ from edgebio import AcquisitionError, CheckError, Frame, InputError, Pipeline
 from edgebio.arrays import unit
 from edgebio.models.run import Run
 from edgebio.runtime.matcher import NO_MATCH
-from edgebio.vision.crop import cut
-from edgebio.vision.enhance import finish
+from edgebio.vision.crop import align
+from edgebio.vision.enhance import normalise
 from edgebio.vision.read import read_video
 from edgebio.vision.samples import open_sample
 from edgebio.vision.synthetic import render
@@ -37,7 +37,7 @@ def stills(pipeline, people):
 def test_embedding_matches_pytorch(request, model):
     run = Run.load(request.getfixturevalue(f"{model}_run"))
     image, eyes = render(50, 0)
-    crops = finish(cut(Frame.of(image), eyes, run.info.preprocess), run.info.preprocess)
+    crops = normalise(align(Frame.of(image), eyes, run.info.preprocess), run.info.preprocess)
     expected = run.embedder(torch.from_numpy(crops)[None])[0].detach().numpy()
     with Pipeline.load(request.getfixturevalue(f"{model}_bundle"), device="cpu") as pipeline:
         np.testing.assert_allclose(pipeline.embed(image, tuple(eyes)), expected, atol=1e-4)

@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from edgebio import InputError, MissingError, Pipeline
-from edgebio.engine.build import build_engine
-from edgebio.runtime import cuda, select
+from edgebio.export.engine import build_engine
+from edgebio.hardware import driver
+from edgebio.runtime import select
 from tests.board.board import need_no_driver, open_board
 
 LOAD = """
@@ -91,7 +92,7 @@ def test_a_broken_driver_is_an_error(board, monkeypatch, tmp_path):
     assert Pipeline.load(board.bundle, device="cpu").backend.device == "cpu"
     board.driver.init_status = 100
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(cuda, "_JETSON", tmp_path)
+    monkeypatch.setattr(driver, "_JETSON", tmp_path)
     with pytest.raises(MissingError, match="video and render groups"):
         Pipeline.load(board.bundle)
 

@@ -14,8 +14,8 @@ from edgebio.training import loop
 from edgebio.training.aggregation import Views, beats_average, train_aggregator, validate_aggregator
 from edgebio.training.augment import centre, vary
 from edgebio.training.cache import cached_crops
+from edgebio.training.distributed import Team
 from edgebio.training.recipe import PRESETS, Augment, choose_recipe
-from edgebio.training.team import Team
 from edgebio.training.train import AVERAGE_POOLING, train
 from edgebio.vision.acquire import acquire
 from edgebio.vision.samples import list_samples

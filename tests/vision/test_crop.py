@@ -7,12 +7,12 @@ from scipy import ndimage
 
 import edgebio
 from edgebio import Eyes, Frame, InputError
-from edgebio.vision.crop import cut
-from edgebio.vision.enhance import finish
-from edgebio.vision.settings import Preprocess, Region
+from edgebio.vision.crop import align
+from edgebio.vision.enhance import normalise
+from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.synthetic import render
 
-SETTINGS = Preprocess((Region("periocular", 2.0, 1.0, -0.25),), 24, 32, enhance=False)
+SETTINGS = FaceInput((Region("periocular", 2.0, 1.0, -0.25),), 24, 32, enhance=False)
 
 
 def scipy_cut(grey, eyes):
@@ -33,12 +33,12 @@ def test_resampler_matches_scipy_also_past_the_edges(x, y, distance, right_y):
     image = np.random.default_rng(0).integers(256, size=(120, 160, 3), dtype=np.uint8)
     eyes = Eyes(x, y, x + distance, right_y)
     expected = scipy_cut(image @ [0.114, 0.587, 0.299], eyes)
-    np.testing.assert_allclose(cut(Frame.of(image), eyes, SETTINGS)[0], expected, atol=0.02)
+    np.testing.assert_allclose(align(Frame.of(image), eyes, SETTINGS)[0], expected, atol=0.02)
 
 
 def test_shrinking_does_not_alias():
     stripes = np.tile(127.5 + 127 * np.sin(np.arange(1200) * 2.1), (800, 1)).astype(np.uint8)
-    assert cut(Frame.of(stripes), Eyes(350, 400, 853, 400), SETTINGS).std() < 5
+    assert align(Frame.of(stripes), Eyes(350, 400, 853, 400), SETTINGS).std() < 5
 
 
 def test_every_layout_of_a_frame_gives_the_same_crop():
@@ -54,7 +54,7 @@ def test_every_layout_of_a_frame_gives_the_same_crop():
     ]
     for frame in frames:
         np.testing.assert_allclose(
-            cut(frame, eyes, SETTINGS), cut(Frame.of(grey), eyes, SETTINGS), atol=1e-3
+            align(frame, eyes, SETTINGS), align(Frame.of(grey), eyes, SETTINGS), atol=1e-3
         )
 
 
@@ -107,9 +107,11 @@ def test_enhancement_of_a_real_vein_image(shared_data):
 @pytest.mark.parametrize("level", [0, 77, 255])
 @pytest.mark.parametrize("enhance", [True, False])
 def test_a_flat_frame_gives_zeros(level, enhance):
-    settings = Preprocess(SETTINGS.regions, 24, 32, enhance=enhance, pad_rows=4)
-    crops = cut(Frame.of(np.full((99, 99, 3), level, np.uint8)), Eyes(20.3, 40, 70, 47.7), settings)
-    np.testing.assert_array_equal(finish(crops, settings), np.zeros((1, 32, 32)))
+    settings = FaceInput(SETTINGS.regions, 24, 32, enhance=enhance, pad_rows=4)
+    crops = align(
+        Frame.of(np.full((99, 99, 3), level, np.uint8)), Eyes(20.3, 40, 70, 47.7), settings
+    )
+    np.testing.assert_array_equal(normalise(crops, settings), np.zeros((1, 32, 32)))
 
 
 @pytest.mark.parametrize("bad", [np.zeros((4, 4, 3)), np.full((4, 4), np.nan), np.zeros((0, 4))])

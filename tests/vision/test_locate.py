@@ -8,12 +8,12 @@ from edgebio import AcquisitionError, Eyes, Frame, MissingError, read_image
 from edgebio.vision import detect
 from edgebio.vision.acquire import acquire
 from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.locate import DETECT_EVERY, Tracker, find_eyes
 from edgebio.vision.quality import check_quality
 from edgebio.vision.read import read_video
 from edgebio.vision.refine import refine
 from edgebio.vision.samples import open_sample
-from edgebio.vision.settings import Preprocess, Region
 from edgebio.vision.synthetic import render
 
 
@@ -127,5 +127,5 @@ def test_a_second_face_in_a_file_voids_the_frames_before_it(face, detector, tmp_
     alone, both = np.hstack([face, face * 0]), np.hstack([face, face])
     for index, image in enumerate([alone, alone, both, alone]):
         cv2.imwrite(str(tmp_path / f"{index}.png"), image)
-    found = acquire(open_sample(tmp_path), Preprocess((Region("eyes", 2, 1, 0),), 16, 32), detector)
+    found = acquire(open_sample(tmp_path), FaceInput((Region("eyes", 2, 1, 0),), 16, 32), detector)
     assert (len(found.values), [f.failure for f in found.failures]) == (1, ["several faces"] * 3)

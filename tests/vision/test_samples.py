@@ -7,8 +7,8 @@ import pytest
 from edgebio import Eyes, InputError
 from edgebio.vision.acquire import acquire
 from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.samples import list_samples, open_sample
-from edgebio.vision.settings import Preprocess, Region
 
 HEADER = "path,left_x,left_y,right_x,right_y"
 CLEAN = f"{HEADER}\nZoë B/1.png,982.5,316,1089.5,312\n"
@@ -97,7 +97,7 @@ def test_eyes_csv_faults_name_their_line(tmp_path, content, cause):
 
 
 def test_ready_cut_pairs(tmp_path):
-    settings = Preprocess((Region("forehead", 1, 1, 0), Region("periocular", 1, 1, 0)), 16, 16)
+    settings = FaceInput((Region("forehead", 1, 1, 0), Region("periocular", 1, 1, 0)), 16, 16)
     crops = np.random.default_rng(0).integers(256, size=(2, 16, 16), dtype=np.uint8)
     cv2.imwrite(str(tmp_path / "a_periocular.png"), crops[1])
     with pytest.raises(InputError, match="NAME_forehead"):

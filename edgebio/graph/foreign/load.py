@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from edgebio.bundle.selftest import Case, Run, Tensors
+from edgebio.bundle.selftest import Case, Inference, Tensors
 from edgebio.errors import InputError
 from edgebio.graph.foreign.onnx_file import read_onnx
 from edgebio.graph.foreign.reference import run_original, seeded_inputs
@@ -25,7 +25,7 @@ def load_foreign(
     source: Path, shapes: Shapes | None = None, samples: Path | None = None
 ) -> tuple[onnx.ModelProto, list[Case]]:
     """The prepared graph of an `.onnx` or `.pt2`, and what the original gives for seeded inputs."""
-    open_original: Callable[[], Run]
+    open_original: Callable[[], Inference]
     if source.suffix.lower() == ".pt2":
         from edgebio.graph.foreign.pt2 import Program
 

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from edgebio.arrays import Array
 from edgebio.bundle.manifest import Tensor
-from edgebio.bundle.selftest import Run, Tensors
+from edgebio.bundle.selftest import Inference, Tensors
 from edgebio.graph.foreign.samples import read_samples
 from edgebio.graph.lowering.splice import Splice, rewrite
 from edgebio.graph.session import open_session
@@ -40,7 +40,7 @@ def seeded_inputs(inputs: Sequence[Tensor], samples: Path | None) -> list[Tensor
     return [{name: cases[index] for name, cases in drawn.items()} for index in range(CASES)]
 
 
-def run_original(model: onnx.ModelProto) -> Run:
+def run_original(model: onnx.ModelProto) -> Inference:
     """The model in ONNX Runtime, or in ONNX's own evaluator if that lacks its opset or a type."""
     try:
         return open_session(rewrite(model, "exact", _in_double).SerializeToString())

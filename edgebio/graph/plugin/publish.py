@@ -10,15 +10,9 @@ from edgebio.graph.plugin.fused import fused_graph
 from edgebio.graph.plugin.nodes import with_poc_nodes
 from edgebio.graph.plugin.session import open_plugin_session
 from edgebio.kernels.launch import DOMAIN, Launch, node_launch
-from edgebio.kernels.preprocess import preprocess_launches
 from edgebio.kernels.store import put_kernels
 from edgebio.models.cs_vit import PHASE_EPSILON, CsVit
 from edgebio.progress import log
-
-
-def add_kernels(draft: Draft) -> None:
-    """Add the cubins that preprocess a frame."""
-    put_kernels(draft, preprocess_launches(draft.preprocess))
 
 
 def add_plugin_graphs(draft: Draft, model: CsVit) -> None:
@@ -31,7 +25,7 @@ def add_plugin_graphs(draft: Draft, model: CsVit) -> None:
 
 def derive_plugin_graph(draft: Draft, precision: Precision) -> None:
     """Remake a CS-ViT's plugin graph, with the POC node, from its portable graph."""
-    if draft.manifest.kind == "cs-vit":
+    if draft.has_plugin:
         draft.drop_graph(MODEL, precision, "plugin")
         put_kernels(draft, _add_poc_graph(draft, precision))
 

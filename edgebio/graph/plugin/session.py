@@ -6,7 +6,7 @@ from itertools import groupby
 import onnx
 from onnx import TensorProto, helper
 
-from edgebio.bundle.selftest import Run, Tensors
+from edgebio.bundle.selftest import Inference, Tensors
 from edgebio.graph.precision.rewrite import Rewrite, key
 from edgebio.graph.precision.rounding import force_rounding
 from edgebio.graph.session import open_session
@@ -14,10 +14,10 @@ from edgebio.kernels.interpret import interpret
 from edgebio.kernels.launch import DOMAIN, node_launch
 
 
-def open_plugin_session(model: onnx.ModelProto) -> Run:
+def open_plugin_session(model: onnx.ModelProto) -> Inference:
     """A function from named inputs to named outputs, with a GPU's FP16 rounding throughout."""
     graph = Rewrite(model)
-    steps: list[Run] = []
+    steps: list[Inference] = []
     for plugins, nodes in groupby(model.graph.node, lambda node: node.domain == DOMAIN):
         if plugins:
             steps.extend(_kernel(graph, node) for node in nodes)
@@ -33,7 +33,7 @@ def open_plugin_session(model: onnx.ModelProto) -> Run:
     return run
 
 
-def _kernel(graph: Rewrite, node: onnx.NodeProto) -> Run:
+def _kernel(graph: Rewrite, node: onnx.NodeProto) -> Inference:
     launch = node_launch(node)
 
     def run(values: Tensors) -> Tensors:
@@ -46,7 +46,7 @@ def _kernel(graph: Rewrite, node: onnx.NodeProto) -> Run:
     return run
 
 
-def _standard(graph: Rewrite, nodes: Sequence[onnx.NodeProto]) -> Run:
+def _standard(graph: Rewrite, nodes: Sequence[onnx.NodeProto]) -> Inference:
     """A run of standard nodes as a model of its own."""
     made = {name for node in nodes for name in node.output}
     read = {name for node in nodes for name in node.input if name} - made

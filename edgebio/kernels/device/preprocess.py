@@ -110,7 +110,7 @@ def _bilinear(
 
 
 @triton.jit
-def cut(
+def align(
     parameters: tl.tensor,
     crops: tl.tensor,
     workspace: tl.tensor,
@@ -236,7 +236,7 @@ def blur(
 
 
 @triton.jit
-def finish(
+def normalise(
     parameters: tl.tensor,
     crops: tl.tensor,
     workspace: tl.tensor,

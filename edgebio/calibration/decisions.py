@@ -1,0 +1,132 @@
+"""The comparisons that the gate makes, and how the decisions on them change."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import cast
+
+import numpy as np
+
+from edgebio.arrays import Array, Floats, unit
+from edgebio.bundle.folder import Bundle
+from edgebio.bundle.gates import Budget, Comparison, Decisions
+from edgebio.bundle.manifest import AGGREGATOR, RERANKER
+from edgebio.bundle.selftest import Inference
+from edgebio.evaluation.metrics import Trials
+from edgebio.runtime.backend import Backend
+from edgebio.runtime.matcher import NO_MATCH, Matcher
+
+SCORERS: dict[Comparison, str] = {"video": AGGREGATOR, "shortlist": RERANKER}
+"""The network that scores each kind of clip, in a bundle that has it."""
+
+_STAND_IN_RATE = 1e-3
+_NEAREST = 4
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Every pair of one kind of probe, in a fixed order."""
+
+    genuine: Array
+    impostor: Array
+    eer: float | None
+
+
+class Comparisons:
+    """Every face against every other; and each person's other faces, as a clip, against first ones.
+
+    The aggregator costs a pass for each pair, so a clip meets only its own still and the nearest
+    strangers by FP32 cosine, where a decision can flip. The rest count as rejected.
+    """
+
+    def __init__(self, bundle: Bundle, people: Sequence[int], embeddings: Floats) -> None:
+        self._bundle = bundle
+        _, self._stills, self._people = np.unique(people, return_index=True, return_inverse=True)
+        clips = (np.flatnonzero(self._people == person)[1:] for person in range(len(self._stills)))
+        # Every other clip is cut short, so that masked slots vary as they do at a door.
+        self._clips = {p: c[: 1 + p % 4] if p % 2 else c for p, c in enumerate(clips) if len(c)}
+        nearness = self._pooled(embeddings)
+        nearness[range(len(self._clips)), list(self._clips)] = np.inf
+        self._nearest = np.argsort(-nearness, axis=1)
+        self.probes: list[Comparison] = ["still"]
+        if self._clips:
+            self.probes.append("video")
+            if RERANKER in bundle.manifest.networks:
+                self.probes.append("shortlist")
+
+    def score(self, probe: Comparison, embeddings: Floats, scorer: Inference | None) -> Scores:
+        """`scorer` runs the probe's network in `SCORERS`, if the bundle has that."""
+        if probe == "still":
+            trials = Trials.of_embeddings(embeddings, self._people)
+            pairs = np.tri(len(embeddings), k=-1, dtype=bool)
+            scores = (embeddings @ embeddings.T)[pairs]
+            same = (self._people[:, None] == self._people)[pairs]
+        else:
+            scores = (
+                self._aggregated(probe, embeddings, scorer) if scorer else self._pooled(embeddings)
+            )
+            owners, everyone = np.array(list(self._clips)), np.arange(len(self._stills))
+            trials, same = Trials.of_scores(scores, owners, everyone), owners[:, None] == everyone
+        eer = trials.rates().eer
+        return Scores(scores[same], scores[~same], None if math.isnan(eer) else eer)
+
+    def _pooled(self, embeddings: Floats) -> Floats:
+        means = [unit(embeddings[clip].mean(axis=0)) for clip in self._clips.values()]
+        return np.reshape(means, (-1, embeddings.shape[1])) @ embeddings[self._stills].T
+
+    def _aggregated(self, probe: Comparison, embeddings: Floats, scorer: Inference) -> Floats:
+        backend = SimpleNamespace(run=lambda _, inputs: scorer(inputs))
+        matcher = Matcher(self._bundle, cast(Backend, backend))
+        scores = np.full(self._nearest.shape, NO_MATCH, np.float32)
+        for row, clip, nearest in zip(scores, self._clips.values(), self._nearest, strict=True):
+            batches = (
+                nearest[:_NEAREST, None] if probe == "video" else [nearest[: matcher.shortlist]]
+            )
+            for batch in batches:
+                row[batch] = matcher.score(
+                    embeddings[self._stills[batch]], embeddings[clip], video=True
+                )
+        return scores
+
+
+def compare(
+    bundle: Bundle, probe: Comparison, exact: Scores, found: Scores, budget: Budget
+) -> tuple[Decisions, list[str]]:
+    """The decisions that changed, and each limit of the budget that they break."""
+    thresholds = bundle.manifest.thresholds
+    if deployed := (thresholds.still if probe == "still" else thresholds.video):
+        threshold, rate = deployed.verify.threshold, deployed.verify.false_match_rate
+    else:
+        rate = _STAND_IN_RATE
+        threshold = float(np.quantile(exact.impostor, 1 - rate, method="midpoint"))
+    strangers, known = (
+        (after > threshold).astype(int) - (before > threshold)
+        for before, after in ((exact.impostor, found.impostor), (exact.genuine, found.genuine))
+    )
+    decisions = Decisions(
+        genuine_pairs=len(known),
+        impostor_pairs=len(strangers),
+        eer_fp32=exact.eer,
+        eer=found.eer,
+        threshold=threshold,
+        deployed=deployed is not None,
+        flipped=int(np.count_nonzero(strangers) + np.count_nonzero(known)),
+        false_accepts=int((strangers > 0).sum()),
+        false_rejects=int((known < 0).sum()),
+    )
+    return decisions, [f"{probe}: {miss}" for miss in _misses(decisions, rate, budget)]
+
+
+def _misses(found: Decisions, rate: float, budget: Budget) -> Iterator[str]:
+    """Limits round up to one pair, since any rounding can flip a score that is on the threshold."""
+    allowed = math.ceil(budget.false_accepts * rate * found.impostor_pairs)
+    if found.false_accepts > allowed:
+        yield f"{found.false_accepts} new false accepts, and {allowed} allowed"
+    allowed = math.ceil(budget.false_rejects * found.genuine_pairs)
+    if found.false_rejects > allowed:
+        yield f"{found.false_rejects} new false rejects, and {allowed} allowed"
+    if found.eer is not None and found.eer_fp32 is not None:
+        limit = max(budget.eer_rise, (budget.eer_rise > 0) / found.genuine_pairs)
+        if (rise := found.eer - found.eer_fp32) > limit + 1e-9:
+            yield f"EER rises by {100 * rise:.2f} points, and {100 * limit:.2f} allowed"

@@ -1,0 +1,68 @@
+"""The gate on a workstation, where graphs stand in for the engines that they will become."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import partial
+
+import onnx
+
+from edgebio.bundle.folder import Bundle, Draft
+from edgebio.bundle.gates import Budget, GateResult
+from edgebio.bundle.manifest import AGGREGATOR, MODEL, RERANKER, Precision
+from edgebio.calibration.gate import Form, Gate
+from edgebio.graph.precision.safe import load_graph
+from edgebio.graph.session import open_integer, open_rounded
+
+INTEGER = "CPU integer kernels"
+ROUNDED = "a CPU with a GPU's rounding"
+OPENERS = {INTEGER: open_integer, ROUNDED: open_rounded}
+
+Graphs = Mapping[str, onnx.ModelProto]
+
+
+def gated_networks(bundle: Bundle) -> list[str]:
+    """The networks that make a score, the main one first."""
+    return [name for name in (MODEL, AGGREGATOR, RERANKER) if name in bundle.manifest.networks]
+
+
+def stored_graphs(bundle: Bundle, precision: Precision) -> Graphs:
+    """The portable graphs that the bundle has of those networks at one precision."""
+    names = [name for name in gated_networks(bundle) if bundle.find_graph(name, precision)]
+    return {name: load_graph(bundle, name, precision) for name in names}
+
+
+def judge_graphs(gate: Gate, budget: Budget, fp16: Graphs, int8: Graphs) -> GateResult:
+    """The verdict on `int8`, with `fp16` for the networks that it lacks.
+
+    INT8 serves both on a CPU and on a GPU, which round differently. Both must pass, and the
+    worse is reported.
+    """
+    results = []
+    for ran_on, graphs in ((INTEGER, int8), (ROUNDED, {**fp16, **int8})):
+        if graphs:
+            forms = {
+                name: Form(
+                    (ran_on, hashlib.sha256(graph.SerializeToString()).digest()),
+                    partial(OPENERS[ran_on], graph),
+                )
+                for name, graph in graphs.items()
+            }
+            results.append(gate.judge(forms, budget, ran_on))
+            if not results[-1].passed:
+                return results[-1]
+    return min(results, key=lambda result: result.mean_cosine)
+
+
+def judge_stored(gate: Gate, bundle: Bundle, precision: Precision, budget: Budget) -> GateResult:
+    """The verdict on the graphs that the bundle serves at FP16 or INT8."""
+    int8 = stored_graphs(bundle, "int8") if precision == "int8" else {}
+    return judge_graphs(gate, budget, stored_graphs(bundle, "fp16"), int8)
+
+
+def record(draft: Draft, precision: Precision, result: GateResult) -> None:
+    """Store a verdict. A failure withdraws the precision's graphs, and so its engines."""
+    draft.update(gates={**draft.manifest.gates, precision: result})
+    if not result.passed:
+        for name in gated_networks(draft):
+            draft.drop_graph(name, precision, "portable")
+            draft.drop_graph(name, precision, "plugin")

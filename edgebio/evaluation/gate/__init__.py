@@ -1,1 +1,0 @@
-"""Calibration, and the accuracy gate that each precision must pass."""

@@ -1,0 +1,1 @@
+"""The encrypted store of people, and its audit log."""

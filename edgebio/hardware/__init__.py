@@ -1,0 +1,1 @@
+"""Which GPU and which board this machine has."""

@@ -1,0 +1,1 @@
+"""The door as a service: socket, camera and panel."""

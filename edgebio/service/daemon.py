@@ -1,0 +1,114 @@
+"""Start the service's parts in the order that keeps the door shut until all of them work."""
+
+import pkgutil
+import pwd
+import signal
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+
+from edgebio.access.attempt import Liveness
+from edgebio.access.decision import Policy
+from edgebio.access.door import Door
+from edgebio.access.enrolment import require_threshold
+from edgebio.arrays import Array
+from edgebio.bundle.folder import Bundle
+from edgebio.errors import InputError, MissingError
+from edgebio.progress import log
+from edgebio.runtime.pipeline import Pipeline
+from edgebio.service.camera import Camera
+from edgebio.service.listener import listening
+from edgebio.service.loop import InferenceLoop, notify
+from edgebio.service.requests import Service
+from edgebio.vision.detect import detect
+
+if TYPE_CHECKING:
+    from edgebio.service.panel import Bus
+
+
+def serve(
+    bundle: Path,
+    gallery: Path,
+    socket: Path,
+    *,
+    key: Path | None,
+    policy: Policy,
+    camera: str | None,
+    bus: "Bus | None",
+    liveness: str | None,
+    admins: Sequence[str],
+    face_only: bool,
+    watch: bool,
+    allow_demo: bool,
+) -> None:
+    """Run on the main thread until SIGTERM or Ctrl-C."""
+    opened = Bundle.open(bundle)
+    if opened.manifest.synthetic and not allow_demo:
+        raise InputError(
+            f"{bundle} was trained on generated people and cannot guard a real door. "
+            "For a trial, use --allow-demo"
+        )
+    if watch and not (camera and face_only):
+        raise InputError("--watch admits by face alone. It needs --camera and --face-only")
+    require_threshold(opened)
+    uids, hook = tuple(map(_uid, admins)), _load_liveness(liveness) if liveness else None
+    with ExitStack() as stack:
+        source = stack.enter_context(closing(Camera(camera))) if camera else None
+        door = stack.enter_context(
+            Door.open(opened, gallery, key=key, policy=policy, liveness=hook)
+        )
+        _settle_detector(door.pipeline, needed=bool(camera))
+        loop, panel = InferenceLoop(door.pipeline), None
+        if face_only:
+            with door.gallery.read() as records:
+                door.index.templates(records)
+        if bus:
+            from edgebio.service.panel import Panel
+
+            panel = stack.enter_context(closing(Panel(bus)))
+        service = Service(door, loop, source, panel, face_only, uids)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.stop())
+        stack.enter_context(listening(socket, service.converse))
+        if watch:
+            threading.Thread(target=service.watch, daemon=True).start()
+        log.info("ready on %s", socket)
+        notify("READY=1")
+        loop.run()
+
+
+def _settle_detector(pipeline: Pipeline, *, needed: bool) -> None:
+    """A detector outside the bundle may need downloading, which must never stall the loop."""
+    try:
+        detect(np.zeros((8, 8), np.uint8), pipeline.detector)
+    except (InputError, MissingError) as error:
+        if needed:
+            raise
+        cause = f"frames must come with eye points: {error}"
+        log.warning("%s", cause)
+
+        def absent(blob: Array) -> NoReturn:
+            raise MissingError(cause)
+
+        pipeline.detector = absent
+
+
+def _uid(user: str) -> int:
+    try:
+        return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
+    except KeyError:
+        raise InputError(f"--admin {user}: no such user") from None
+
+
+def _load_liveness(name: str) -> Liveness:
+    try:
+        hook = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"--liveness {name}: {error}. Is its folder in PYTHONPATH?") from None
+    if not callable(hook):
+        raise InputError(f"--liveness {name}: not a function. Write MODULE:FUNCTION")
+    return hook

@@ -1,0 +1,1 @@
+from tests.access.fixtures import *  # noqa: F403

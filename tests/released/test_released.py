@@ -1,0 +1,123 @@
+"""What each release stored opens whole. `make.py` wrote the archives, at that release."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from edgebio import Card, Door, Pipeline
+from edgebio.bundle.folder import Bundle
+from edgebio.bundle.manifest import MODEL, model_id
+from edgebio.diagnostics.inspect import inspect_bundle
+from edgebio.export.model import export
+from edgebio.kernels import face, preprocess, store
+from edgebio.kernels.launch import DOMAIN, node_launch
+from edgebio.models.run import Run
+from edgebio.vision.face_input import PERIOCULAR, FaceInput, Region
+from edgebio.vision.synthetic import render
+
+MODELS = ["cs-vit", "periocular"]
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
+def stored(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path / "stored", filter="tar")
+    return tmp_path / "stored"
+
+
+@pytest.fixture
+def expected(stored):
+    return json.loads((stored / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_bundle_opens_whole_before_and_after_it_is_changed(stored, expected, model):
+    root, then = stored / f"{model}-bundle", expected[model]
+    for _ in range(2):
+        now = json.loads(msgspec.json.encode(inspect_bundle(root)))
+        for key in ("kind", "model_id", "synthetic", "thresholds", "inputs", "outputs"):
+            assert now[key] == then["inspect"][key]
+        for precision, gate in then["inspect"]["gates"].items():
+            assert gate.items() <= now["gates"][precision].items()
+        assert [g["file"] for g in now["graphs"]] == [g["file"] for g in then["inspect"]["graphs"]]
+        for precision, least in (("fp32", 0.99999), ("fp16", 0.999), ("int8", 0.98)):
+            with Pipeline.load(root, device="cpu", precision=precision) as pipeline:
+                embedding = pipeline.embed(*render(1, 0))
+                assert embedding @ then["embedding"] > least
+                clip = np.tile(embedding, (6, 1))
+                assert pipeline.matcher.search(clip[:2], clip, video=True).scores[0] > 0.9
+        with Bundle.open(root).edit():
+            pass
+
+
+@pytest.mark.parametrize("sm", store.SHIPPED)
+@pytest.mark.parametrize("model", [*MODELS, "today's"])
+def test_a_board_keeps_its_kernels_when_ours_are_retuned(stored, model, sm, request, monkeypatch):
+    import onnx
+
+    today = model == "today's"
+    bundle = Bundle.open(
+        request.getfixturevalue("cs_vit_bundle") if today else stored / f"{model}-bundle"
+    )
+    monkeypatch.setattr(preprocess, "_STRIP_PIXELS", 64)
+    monkeypatch.setattr(store, "compile_kernels", lambda _: pytest.fail("a board cannot compile"))
+    launches = list(face.face_launches(bundle, MODEL, sm))
+    assert launches[0] != preprocess.preprocess_launches(bundle.face_input)[0]
+    for graph in bundle.manifest.networks[MODEL].graphs:
+        nodes = onnx.load(bundle.path(graph.file)).graph.node
+        launches += [node_launch(node) for node in nodes if node.domain == DOMAIN]
+    assert all(store.load_kernel(bundle, launch, sm).cubin for launch in launches)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_run_keeps_its_model_id(stored, expected, model):
+    assert Run.load(stored / f"{model}-run").model_id == expected[model]["inspect"]["model_id"]
+
+
+def test_a_run_exported_again_opens_its_gallery(stored, expected):
+    again = export(stored / "cs-vit-run", stored / "again")
+    with again.edit() as draft:
+        draft.update(thresholds=Bundle.open(stored / "cs-vit-bundle").manifest.thresholds)
+    for bundle in (stored / "cs-vit-bundle", again):
+        with Door.open(bundle, stored / "people.db", create=False) as door:
+            decision = door.verify(Card(212, 7041), stored / "data/person-01/5.png")
+            assert (decision.subject, decision.score) == (
+                "Ada",
+                pytest.approx(expected["score"], abs=1e-4),
+            )
+            assert door.verify("Ada", stored / "data/person-09/5.png").reason == "no match"
+
+
+def test_a_gallery_its_log_and_its_backup_open_whole(stored, expected, cli):
+    def gallery(*arguments):
+        done = cli("gallery", *arguments, "--gallery", stored / "people.db", "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def holds(rows, earlier):
+        return all(old.items() <= row.items() for row, old in zip(rows, earlier, strict=True))
+
+    assert holds(gallery("list")["people"], expected["people"])
+    assert holds(gallery("log")["events"][: len(expected["events"])], expected["events"])
+    (stored / "people.db").unlink()
+    gallery("restore", stored / "backup.db")
+    assert holds(gallery("list")["people"], expected["people"]), "Dee stays removed"
+
+
+def test_a_model_id_is_the_same_in_every_release():
+    """A new field of the face input, at its default, must leave this hash alone."""
+    face_input = FaceInput((PERIOCULAR,), 16, 32, enhance=False)
+    assert face_input.canonical() == (
+        b'{"enhance":false,"height":16,"regions":[{"below_eyes":-0.05,"height":1.0,'
+        b'"name":"periocular","width":2.0}],"version":1,"width":32}'
+    )
+    whole_numbers = FaceInput((Region("periocular", 2, 1, -0.05),), 16, 32, enhance=False)
+    assert model_id(b"weights", whole_numbers) == model_id(b"weights", face_input)
+    assert model_id(b"weights", FaceInput((PERIOCULAR,), 16, 32)) != model_id(
+        b"weights", face_input
+    )
