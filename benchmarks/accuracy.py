@@ -19,13 +19,13 @@ from edgebio.bundle.folder import Bundle
 from edgebio.errors import AcquisitionError
 from edgebio.evaluation.metrics import Trials
 from edgebio.training.augment import DAMAGES, damage
-from edgebio.vision.acquire import acquire
 from edgebio.vision.detect import opencv_network
 from edgebio.vision.enhance import normalise
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.locate import find_eyes
+from edgebio.vision.locate import find_face
 from edgebio.vision.read import read_image
 from edgebio.vision.samples import list_samples
+from edgebio.vision.stream import Cropper, Stream
 
 CLIPS, FRAMES, DAMAGED_SHARE, SEED = 10, 8, 0.5, 0
 
@@ -56,7 +56,7 @@ def clips(data: Path, out: Path) -> None:
     for person, samples in groupby(list_samples(data), lambda sample: sample.person):
         images = [read_image(sample.path) for sample in samples]
         images = [cv2.cvtColor(i, cv2.COLOR_BGR2GRAY) if i.ndim == 3 else i for i in images]
-        faces = [(image, find_eyes(Frame.of(image), detector)) for image in images]
+        faces = [(image, find_face(Frame.of(image), detector).eyes) for image in images]
         files = {"still.png": faces[0]}
         for clip in range(CLIPS):
             for frame, pick in enumerate(random.choice(len(faces) - 1, FRAMES, replace=False)):
@@ -83,7 +83,7 @@ def pixels(bundle: Path, data: Path) -> None:
     )
     for index, sample in enumerate(samples):
         try:
-            crops = acquire(sample, settings, detector).values[0]
+            crops = Stream(Cropper(settings, detector)).read(sample).embeddings[0]
         except AcquisitionError:
             continue
         finished = normalise(crops, settings)[:, settings.pad_rows :][:, : settings.height]

@@ -96,7 +96,7 @@ def search_rows(bundle: Path) -> Iterator[Row]:
 
             def search(door: Door = door, frames: np.ndarray = probe[None]) -> None:
                 with door.gallery.read() as records:
-                    assert door.search(records, frames, video=False).name == "Ada"
+                    assert door.search(records, frames).name == "Ada"
 
             with door.gallery.read() as records:
                 bare = door.index.templates(records).copy()

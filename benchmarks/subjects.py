@@ -10,6 +10,7 @@ from pathlib import Path
 
 from edgebio.bundle.folder import Bundle
 from edgebio.calibration.calibrate import calibrate
+from edgebio.calibration.revalidate import store_thresholds
 from edgebio.evaluation.evaluate import evaluate
 from edgebio.export.model import export
 from edgebio.files import cache_folder
@@ -49,6 +50,6 @@ def subject(kind: str, preset: str) -> Subject:
     if not bundle.exists():
         export(run, bundle)
     if "int8" not in Bundle.open(bundle).manifest.gates:
-        evaluate(bundle, data, set_threshold=True, false_match_rate=0.01)
+        evaluate(bundle, data, store=store_thresholds, false_match_rate=0.01)
         calibrate(bundle, data)
     return Subject(run, bundle, data)

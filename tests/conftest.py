@@ -9,7 +9,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from edgebio.files import locked
-from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.synthetic import write_people
 
 settings.register_profile(
@@ -21,9 +20,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-FOREHEAD = Region("forehead", 1.6, 0.8, -0.8)
-PERIOCULAR = Region("periocular", 2.0, 1.0, -0.05)
 
 
 def pytest_runtest_setup(item):
@@ -83,57 +79,14 @@ def people(made_once):
     return made_once("people", lambda folder: write_people(folder, 24, 6, seed=7, frames=8))
 
 
-def _save_run(folder, config, preprocess, steps):
-    """A few steps on clean crops: enough to tell drawn people apart, and no more."""
-    import numpy as np
-    import torch
-
-    from edgebio.models.periocular import Aggregator, PeriocularConfig
-    from edgebio.models.run import Run, RunInfo, new_embedder
-    from edgebio.vision.crop import align
-    from edgebio.vision.enhance import normalise
-    from edgebio.vision.frame import Frame
-    from edgebio.vision.synthetic import render
-
-    torch.manual_seed(0)
-    faces = (render(1000 + person, variation) for person in range(96) for variation in range(6))
-    crops = [
-        normalise(align(Frame.of(image), eyes, preprocess), preprocess) for image, eyes in faces
-    ]
-    crops = torch.from_numpy(np.stack(crops))
-    embedder, centres = (
-        new_embedder(config),
-        torch.nn.Parameter(torch.randn(96, config.embedding) / 10),
-    )
-    optimiser = torch.optim.Adam([*embedder.parameters(), centres], 3e-3)
-    for _ in range(steps):
-        batch = torch.randint(len(crops), (32,))
-        logits = 12 * embedder(crops[batch]) @ torch.nn.functional.normalize(centres).T
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(logits, batch // 6).backward()
-        optimiser.step()
-    aggregator = Aggregator(config) if isinstance(config, PeriocularConfig) else None
-    for parameter in aggregator.parameters() if aggregator else ():
-        parameter.data += 0.01 * torch.randn_like(parameter)
-    Run(RunInfo(config, preprocess, synthetic=True), embedder, aggregator).save(folder)
+@pytest.fixture(scope="session")
+def cs_vit_run():
+    return Path(__file__).with_name("runs") / "cs-vit"
 
 
 @pytest.fixture(scope="session")
-def cs_vit_run(made_once):
-    from edgebio.models.cs_vit import CsVitConfig
-
-    config = CsVitConfig(size=32, patch=8, channels=32, heads=2, blocks=2, embedding=64)
-    preprocess = FaceInput((FOREHEAD, PERIOCULAR), 32, 32, blur_scale=12)
-    return made_once("cs_vit_run", lambda folder: _save_run(folder, config, preprocess, 100))
-
-
-@pytest.fixture(scope="session")
-def periocular_run(made_once):
-    from edgebio.models.periocular import PeriocularConfig
-
-    config = PeriocularConfig(18, stages=1, grid=(2, 4), dropout=0, embedding=64, layers=2, heads=4)
-    preprocess = FaceInput((PERIOCULAR,), 16, 32, enhance=False)
-    return made_once("periocular_run", lambda folder: _save_run(folder, config, preprocess, 100))
+def periocular_run():
+    return Path(__file__).with_name("runs") / "periocular"
 
 
 def _exported(made_once, name, run):

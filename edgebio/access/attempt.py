@@ -1,54 +1,51 @@
 """One presentation at the door, however many frames it takes."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from edgebio.access.decision import DeniedError
-from edgebio.arrays import Floats
+from edgebio.arrays import Array, Floats
 from edgebio.errors import AcquisitionError, EdgebioError, InputError
 from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.acquire import CLIP_FRAMES, acquire
+from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.samples import Sample, open_sample
+from edgebio.vision.synthetic import is_synthetic
+from edgebio.vision.track import Track, last_person
 
-
-class Face(NamedTuple):
-    """A frame in host memory, and where the eyes are in it."""
-
-    frame: Frame
-    eyes: Eyes
-
+__all__ = ["Attempt", "Face", "Liveness", "model_fault"]
 
 Liveness = Callable[[Sequence[Face]], bool]
-"""Sees every face of an attempt, oldest first. Anything but True, or an exception, denies."""
+"""Sees the faces that are matched, oldest first. Anything but True, or an exception, denies."""
 
 
 class Attempt:
-    """Collects the embeddings of one person for one decision. For one thread at a time."""
+    """Collects the frames for one decision. For one thread at a time."""
 
-    def __init__(self, pipeline: Pipeline, liveness: Liveness | None = None) -> None:
-        self._pipeline = pipeline
+    def __init__(
+        self, pipeline: Pipeline, liveness: Liveness | None = None, *, allow_demo: bool = False
+    ) -> None:
+        self._bundle = pipeline.bundle
         self._liveness = liveness
-        self._stream = pipeline.stream()
-        self._from_file: Floats | None = None
-        self._faces: deque[Face] = deque(maxlen=CLIP_FRAMES)
+        self._synthetic_only = pipeline.bundle.manifest.synthetic and not allow_demo
+        self._stream = pipeline.stream(keep_faces=liveness is not None, check=self._check_kind)
+        self._recorded = False
         self._failure = AcquisitionError("no face")
         self._fault: DeniedError | None = None
 
     def __len__(self) -> int:
-        """The usable frames so far."""
-        return len(self._stream if self._from_file is None else self._from_file)
+        """The usable frames so far of the person who is in view."""
+        return len(self._stream)
 
     def add(self, frame: Any, eyes: Eyes | None = None) -> bool:
         """Take the next frame, and say whether it was usable. Losing the face starts afresh."""
-        frame = Frame.of(frame)
-        return self._guarded(lambda: self._keep(frame, self._stream.push(frame, eyes)))
+        frame, self._recorded = Frame.of(frame), False
+        return self._guarded(lambda: self._stream.push(frame, eyes))
 
     def load(self, source: Any, eyes: Eyes | None = None) -> "Attempt":
         """Take a file, a folder of frames, a frame, or a list of one clip's frames."""
@@ -56,7 +53,7 @@ class Attempt:
             source = open_sample(Path(source))
         if isinstance(source, Sample):
             listed = source.eyes if eyes is None else dict.fromkeys(source.files, Eyes(*eyes))
-            self._guarded(lambda: self._read(replace(source, eyes=listed)))
+            self._recorded = self._guarded(lambda: self._stream.read(replace(source, eyes=listed)))
         else:
             for frame in source if isinstance(source, list | tuple) else [source]:
                 self.add(frame, eyes)
@@ -66,22 +63,38 @@ class Attempt:
         """Make the attempt deny, whatever its frames show."""
         self._fault = denial
 
-    def finish(self) -> Floats:
-        """Use up the attempt: frames x dimensions, or `DeniedError`."""
-        from_file, self._from_file = self._from_file, None
-        streamed = self._stream.take()
-        embeddings = streamed if from_file is None else from_file
-        faces = list(self._faces)[-len(embeddings) :]
-        self._faces.clear()
+    def finish(
+        self, choose: Callable[[Floats], Array] | None = None, *, liveness: bool = True
+    ) -> Track:
+        """Use up the attempt: one person's frames, or `DeniedError`.
+
+        `choose` says which frames those are; by default, those of the last person in view.
+        """
+        window = self._stream.window
+        self._stream.clear()
         if self._fault:
             raise self._fault
-        if not len(embeddings):
+        if not len(window):
             raise DeniedError(self._failure.failure, self._failure.detail)
-        if self._liveness:
-            _check_live(self._liveness, faces)
-        return embeddings
+        track = window.select((choose or self._last_person)(window.embeddings))
+        if self._liveness and liveness and len(track):
+            _check_live(self._liveness, track.faces)
+        return track
 
-    def _guarded(self, step: Callable[[], None]) -> bool:
+    def _last_person(self, embeddings: Floats) -> Array:
+        chosen = last_person(embeddings, self._stream.threshold)
+        if not (chosen[-1] or self._recorded):
+            raise DeniedError("no match", "the last frames do not match those before them")
+        return chosen
+
+    def _check_kind(self, face: Face | None) -> None:
+        if self._synthetic_only and not (face and is_synthetic(face.frame.image)):
+            raise InputError(
+                f"{self._bundle.root} was trained on synthetic people and cannot tell real ones "
+                "apart. Use a real model or, for a trial, --allow-demo (allow_demo=True in Python)"
+            )
+
+    def _guarded(self, step: Callable[[], object]) -> bool:
         try:
             step()
         except AcquisitionError as failure:
@@ -94,27 +107,6 @@ class Attempt:
             return True
         return False
 
-    def _keep(self, frame: Frame, eyes: Eyes) -> None:
-        if self._liveness:
-            # A camera or a socket reuses its buffer.
-            host = self._pipeline.backend.to_host(frame)
-            self._faces.append(Face(Frame.of(host.pixels.copy(), host.format), eyes))
-
-    def _read(self, sample: Sample) -> None:
-        def embed(frame: Frame, eyes: Eyes) -> Floats:
-            embedding = pipeline.embed_face(frame, eyes)
-            self._keep(frame, eyes)
-            return embedding
-
-        pipeline = self._pipeline
-        self._from_file = acquire(
-            sample,
-            pipeline.bundle.face_input,
-            pipeline.detector,
-            from_face=embed,
-            from_crops=pipeline.embed_crops,
-        ).values
-
 
 def model_fault(error: Exception) -> DeniedError:
     """Runtimes raise types of their own, whose messages may quote tensors: give only the type."""
@@ -123,11 +115,11 @@ def model_fault(error: Exception) -> DeniedError:
     )
 
 
-def _check_live(liveness: Liveness, faces: list[Face]) -> None:
+def _check_live(liveness: Liveness, faces: Sequence[Face]) -> None:
     if not faces:
         raise DeniedError("not live", "ready-cut crops cannot be checked")
     try:
-        answer = liveness(faces)
+        answer = liveness(list(faces))
     except Exception as error:
         raise DeniedError("not live", f"the check raised {type(error).__name__}") from None
     if not (isinstance(answer, bool | np.bool_) and answer):

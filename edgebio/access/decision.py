@@ -71,21 +71,20 @@ class Policy:
         if self.attempts < 1 or not 0 < self.lockout_seconds < math.inf:
             raise InputError("a lockout needs at least one attempt and more than zero seconds")
 
-    def search_threshold(self, calibration: Threshold, people: int) -> float | None:
-        """The 1:N threshold, never below the 1:1 one; None if the calibration cannot tell.
+    def search_threshold(self, stored: Threshold, people: int) -> float | None:
+        """The 1:N threshold, never below the 1:1 one; None if the stored curve cannot tell.
 
         Dividing the rate among the people holds even though their scores are not independent.
         """
         rate = self.false_positive_rate / people
-        if calibration.verify.false_match_rate <= rate:
-            return calibration.verify.threshold
-        threshold = calibration.for_rate(rate)
-        return None if threshold is None else max(threshold, calibration.verify.threshold)
+        if stored.verify.false_match_rate <= rate:
+            return stored.verify.threshold
+        threshold = stored.for_rate(rate)
+        return None if threshold is None else max(threshold, stored.verify.threshold)
 
-    def capacity(self, calibration: Threshold) -> int:
+    def capacity(self, stored: Threshold) -> int:
         """The largest gallery that `search_threshold` supports."""
-        points = (calibration.verify, *calibration.curve)
-        return int(self.false_positive_rate / min(point.false_match_rate for point in points))
+        return int(self.false_positive_rate / min(p.false_match_rate for p in stored.points))
 
 
 DEFAULT_POLICY = Policy()

@@ -2,24 +2,18 @@
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgebio.access.attempt import Attempt, Liveness, model_fault
 from edgebio.access.decision import DEFAULT_POLICY, Decision, DeniedError, Policy
-from edgebio.access.enrolment import (
-    Enroller,
-    Enrolment,
-    apply,
-    apply_folder,
-    require_threshold,
-)
-from edgebio.arrays import Floats, unit
+from edgebio.access.enroller import Enroller
+from edgebio.access.enrolment import Enrolment, SampleReader
+from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.thresholds import SHORTEST_CLIP, Threshold
+from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import EdgebioError
 from edgebio.gallery.audit import EVERYONE, AuditTransaction, Event
 from edgebio.gallery.card import Card
@@ -31,7 +25,7 @@ from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.frame import Eyes
 from edgebio.vision.samples import open_sample
 
-Probe = Any
+Source = Any
 """A path (image, video or folder of frames), a frame, a list of frames, or an `Attempt`."""
 
 
@@ -48,7 +42,11 @@ class Door:
         gallery: Gallery,
         policy: Policy = DEFAULT_POLICY,
         liveness: Liveness | None = None,
+        allow_demo: bool = False,
     ) -> None:
+        """The door closes its gallery, and leaves the pipeline to whoever loaded it."""
+        self.allow_demo = allow_demo
+        self._owned = ExitStack()
         self.pipeline = pipeline
         self.gallery = gallery
         self.policy = policy
@@ -64,40 +62,54 @@ class Door:
         key: str | Path | None = None,
         policy: Policy = DEFAULT_POLICY,
         liveness: Liveness | None = None,
+        allow_demo: bool = False,
         create: bool = True,
     ) -> "Door":
         """Load and self-test a bundle, and open a gallery, making it and its key if need be."""
-        pipeline = bundle if isinstance(bundle, Pipeline) else Pipeline.load(bundle)
-        pipeline.bundle.require_faces()
-        model_id = pipeline.bundle.manifest.model_id
-        return cls(pipeline, Gallery(gallery, key, model_id, create=create), policy, liveness)
+        with ExitStack() as owned:
+            if isinstance(bundle, Pipeline):
+                pipeline = bundle
+            else:
+                pipeline = owned.enter_context(Pipeline.load(bundle))
+            pipeline.bundle.require_faces()
+            people = Gallery(gallery, key, pipeline.bundle.manifest.model_id, create=create)
+            door = cls(pipeline, people, policy, liveness, allow_demo)
+            door._owned = owned.pop_all()
+        return door
 
     def enroll(
         self,
         name: str,
-        *samples: Probe,
+        *samples: Source,
         card: Card | None = None,
         eyes: Eyes | None = None,
         replace: bool = False,
         allow_lookalike: bool = False,
+        liveness: bool = True,
     ) -> Enrolment:
         """Enrol a person, or add samples to one whom they match. On the disk when it returns.
 
         Poor samples are skipped and listed. Raises if none is left, or the face is someone else's.
+        The door's liveness check sees every sample, unless `liveness` is false.
         """
         sources = [open_sample(Path(s)) if isinstance(s, str | PathLike) else s for s in samples]
-        pending = apply(self.pipeline, name, card, sources, eyes)
+        pending = self._reader(liveness).person(name, card, sources, eyes)
         self._enroller(replace, allow_lookalike).admit([pending])
         if pending.error:
             raise pending.error
         return pending.report
 
     def enroll_folder(
-        self, data: str | Path, *, replace: bool = False, allow_lookalike: bool = False
+        self,
+        data: str | Path,
+        *,
+        replace: bool = False,
+        allow_lookalike: bool = False,
+        liveness: bool = True,
     ) -> list[Enrolment]:
         """Enrol everyone in a `DATA` folder, with cards from its `cards.csv` if it has one."""
         enroller, reports = self._enroller(replace, allow_lookalike), []
-        for batch in apply_folder(self.pipeline, Path(data)):
+        for batch in self._reader(liveness).folder(Path(data)):
             enroller.admit(batch)
             reports += [pending.report for pending in batch]
         return reports
@@ -108,14 +120,14 @@ class Door:
 
     def attempt(self) -> Attempt:
         """Start an attempt on live video: `add` frames, then pass it to `verify` or `identify`."""
-        return Attempt(self.pipeline, self.liveness)
+        return Attempt(self.pipeline, self.liveness, allow_demo=self.allow_demo)
 
-    def verify(self, claim: str | Card, probe: Probe, eyes: Eyes | None = None) -> Decision:
+    def verify(self, claim: str | Card, probe: Source, eyes: Eyes | None = None) -> Decision:
         """Is this the person with that name or card?"""
         claim = claim if isinstance(claim, Card) else clean_name(claim)
         return self.decide(claim, self._attempted(probe, eyes))
 
-    def identify(self, probe: Probe, eyes: Eyes | None = None) -> Decision:
+    def identify(self, probe: Source, eyes: Eyes | None = None) -> Decision:
         """Is this anyone in the gallery?"""
         return self.decide(None, self._attempted(probe, eyes))
 
@@ -123,39 +135,38 @@ class Door:
         self,
         claim: str | Card | None,
         attempt: Attempt,
-        veto: Callable[[Decision], Decision] = lambda decision: decision,
+        deliver: Callable[[Decision], Decision] | None = None,
     ) -> Decision:
-        """Use up an attempt. `veto` may still deny a match, before it is logged."""
-        require_threshold(self.pipeline.bundle)
+        """Use up an attempt. `deliver` acts on a match once it is logged, and may still deny it."""
+        self.pipeline.bundle.require_threshold()
         try:
-            probe: Floats | DeniedError = attempt.finish()
+            probe: Floats | DeniedError = attempt.finish().embeddings
         except DeniedError as denial:
             probe = DeniedError(denial.decision.reason, denial.decision.detail)
         try:
             with self.gallery.audit.write() as audit:
                 serial, decision = self._judge(audit, claim, probe)
-                decision = decision and veto(decision)
                 action = "identify" if claim is None else "verify"
-                audit.add(Event(audit.now, action, serial, decision.reason, decision.score))
+                event = audit.add(Event(audit.now, action, serial, decision.reason, decision.score))
+            if decision and deliver and not (decision := deliver(decision)):
+                with self.gallery.audit.write() as audit:
+                    audit.amend(event, decision.reason)
         # An attempt that cannot be counted would be a free one. An edited log gives TypeError.
         except (EdgebioError, OSError, TypeError) as error:
             return Decision.denied("gallery fault", error)
         return decision
 
-    def search(self, records: Records, frames: Floats, *, video: bool) -> Person | None:
+    def search(self, records: Records, frames: Floats) -> Person | None:
         """The best match, read again from the gallery so that memory never admits anyone."""
-        templates, matcher = self.index.templates(records), self.pipeline.matcher
+        templates = self.index.templates(records)
         if not len(templates):
             return None
-        if video and matcher.has_aggregator:
-            row = _guarded(lambda: matcher.search(templates, frames, video=True).indexes[0])
-        else:
-            row = (templates @ (unit(frames.mean(axis=0)) if video else frames[0])).argmax()
+        row = _guarded(lambda: self.pipeline.matcher.best(templates, frames))
         return records.at(self.index.numbers[row])
 
     def close(self) -> None:
         self.gallery.close()
-        self.pipeline.close()
+        self._owned.close()
 
     def __enter__(self) -> "Door":
         return self
@@ -163,11 +174,14 @@ class Door:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _reader(self, liveness: bool) -> SampleReader:
+        return SampleReader(self.pipeline.bundle, self.attempt, liveness)
+
     def _enroller(self, replace: bool, allow_lookalike: bool) -> Enroller:
         bundle = self.pipeline.bundle
         return Enroller(bundle, self.gallery, self.index, self.policy, replace, allow_lookalike)
 
-    def _attempted(self, probe: Probe, eyes: Eyes | None) -> Attempt:
+    def _attempted(self, probe: Source, eyes: Eyes | None) -> Attempt:
         return probe if isinstance(probe, Attempt) else self.attempt().load(probe, eyes)
 
     def _judge(
@@ -200,39 +214,28 @@ class Door:
     def _compare(
         self, records: Records, person: Person | None, frames: Floats
     ) -> tuple[Decision, Person]:
-        calibration, frames = self._calibrated(frames)
-        video, threshold = len(frames) > 1, calibration.verify.threshold
+        matcher = self.pipeline.matcher
+        stored = matcher.threshold(frames)
+        threshold = stored.verify.threshold
         if person is None:
-            if not (person := self.search(records, frames, video=video)):
+            if not (person := self.search(records, frames)):
                 raise DeniedError("not enrolled", "the gallery is empty")
-            threshold = self._search_threshold(calibration, len(self.index.numbers))
-        template, matcher = person.template[None], self.pipeline.matcher
-        score = float(_guarded(lambda: matcher.score(template, frames, video=video)[0]))
+            threshold = self._search_threshold(stored, len(self.index.numbers))
+        template = person.template[None]
+        score = float(_guarded(lambda: matcher.score(template, frames)[0]))
         if score == NO_MATCH:
             raise DeniedError("model fault", "the score is not a number")
         if score > threshold:
             return Decision(True, score, person.name, "match", card=person.card), person
         return Decision.denied("no match", score=score), person
 
-    def _calibrated(self, frames: Floats) -> tuple[Threshold, Floats]:
-        """A whole clip on the video threshold, or else one frame on the still threshold."""
-        bundle = self.pipeline.bundle
-        video = bundle.manifest.thresholds.video
-        # A frozen camera or a looped photograph is one frame, however often it repeats.
-        different = len({frame.tobytes() for frame in frames})
-        if video and different >= SHORTEST_CLIP:
-            return video, frames
-        # The most typical frame is no blink, and is chosen without a look at any template.
-        typical = (frames @ frames.sum(axis=0)).argmax()
-        return require_threshold(bundle), frames[typical, np.newaxis]
-
-    def _search_threshold(self, calibration: Threshold, people: int) -> float:
-        threshold = self.policy.search_threshold(calibration, people)
+    def _search_threshold(self, stored: Threshold, people: int) -> float:
+        threshold = self.policy.search_threshold(stored, people)
         if threshold is None:
             raise DeniedError(
                 "gallery too large",
-                f"at a false-positive rate of {self.policy.false_positive_rate:g} the calibration "
-                f"supports {self.policy.capacity(calibration):,} people, and {people:,} are "
+                f"at a false-positive rate of {self.policy.false_positive_rate:g} the threshold "
+                f"supports {self.policy.capacity(stored):,} people, and {people:,} are "
                 "enrolled. Use verify, or set the threshold on more people",
             )
         return threshold

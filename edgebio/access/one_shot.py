@@ -15,10 +15,13 @@ def decide_once(
     name: str | None,
     file: Path,
     policy: Policy = DEFAULT_POLICY,
+    allow_demo: bool = False,
 ) -> Decision:
     """Verify `name`, or identify. A door that fails its checks on opening denies too."""
     try:
-        door = Door.open(bundle, gallery, key=key, policy=policy, create=False)
+        door = Door.open(
+            bundle, gallery, key=key, policy=policy, allow_demo=allow_demo, create=False
+        )
     except DamageError as error:
         return Decision.denied("gallery fault", error)
     except CheckError as error:

@@ -5,23 +5,23 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from edgebio.bench.frames import Shot
+from edgebio.bench.frames import InputFrame
 from edgebio.bench.work import open_work
 from edgebio.child import isolated
 from edgebio.runtime.pipeline import Pipeline
 
 
-def cold_start(like: Pipeline, shot: Shot | None) -> tuple[float, float]:
+def cold_start(like: Pipeline, given: InputFrame | None) -> tuple[float, float]:
     """Milliseconds from starting Python to the first embedding, and the peak resident megabytes."""
     options = {"backend": like.backend.name, "precision": like.backend.precision}
     start = monotonic()
-    first, peak_mb = isolated("the cold start", _serve, like.bundle.root, options, shot)
+    first, peak_mb = isolated("the cold start", _serve, like.bundle.root, options, given)
     return (first - start) * 1e3, peak_mb
 
 
-def _serve(bundle: Path, options: dict[str, Any], shot: Shot | None) -> tuple[float, float]:
+def _serve(bundle: Path, options: dict[str, Any], given: InputFrame | None) -> tuple[float, float]:
     with Pipeline.load(bundle, **options) as pipeline:
-        work = open_work(pipeline, [shot] if shot else [])
+        work = open_work(pipeline, [given] if given else [])
         work.frame()
         first = monotonic()
         work.frame()

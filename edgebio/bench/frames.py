@@ -19,7 +19,7 @@ _HELD_BYTES = 256_000_000
 """Of decoded frames, which then repeat. An Orin Nano has little to spare."""
 
 
-class Shot(NamedTuple):
+class InputFrame(NamedTuple):
     """A frame, with its eye points if they need not be found."""
 
     pixels: Array
@@ -27,38 +27,38 @@ class Shot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shots:
+class Footage:
     """Consecutive frames, and the files that gave none."""
 
     name: str
-    frames: list[Shot]
+    frames: list[InputFrame]
     unreadable: list[str]
 
 
-def load_shots(source: Path | None, count: int) -> Shots:
+def load_footage(source: Path | None, count: int) -> Footage:
     """The first `count` frames of a file or of everything under a folder; or drawn faces."""
     if source is None:
-        drawn = [Shot(*render(person, 0, *_SIZE)) for person in range(8)]
-        return Shots("built-in {}x{} frames, eyes known".format(*_SIZE), drawn, [])
+        drawn = [InputFrame(*render(person, 0, *_SIZE)) for person in range(8)]
+        return Footage("built-in {}x{} frames, eyes known".format(*_SIZE), drawn, [])
     path = source.parent.resolve() / source.name if source.is_file() else source.resolve()
     listed = {
         file: eyes
         for folder in filter(Path.is_dir, (path, *path.parents[:3]))
         for file, eyes in read_eyes_csv(folder).items()
     }
-    shots, held = Shots(as_text(source), [], []), 0
+    footage, held = Footage(as_text(source), [], []), 0
     for file in _files(path) if path.is_dir() else [path]:
         try:
-            for shot in _read(file, listed.get(file)):
-                shots.frames.append(shot)
-                held += shot.pixels.nbytes
-                if len(shots.frames) == count or held > _HELD_BYTES:
-                    return shots
+            for given in _read(file, listed.get(file)):
+                footage.frames.append(given)
+                held += given.pixels.nbytes
+                if len(footage.frames) == count or held > _HELD_BYTES:
+                    return footage
         except InputError as error:
-            shots.unreadable.append(as_text(error))
-    if not shots.frames:
-        raise InputError(next(iter(shots.unreadable), f"{source}: holds no image or video"))
-    return shots
+            footage.unreadable.append(as_text(error))
+    if not footage.frames:
+        raise InputError(next(iter(footage.unreadable), f"{source}: holds no image or video"))
+    return footage
 
 
 def as_text(value: object) -> str:
@@ -74,9 +74,9 @@ def _files(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _read(file: Path, eyes: Eyes | None) -> Iterator[Shot]:
+def _read(file: Path, eyes: Eyes | None) -> Iterator[InputFrame]:
     is_video = file.suffix.lower() in VIDEO_SUFFIXES
     for pixels in read_video(file) if is_video else [read_image(file)]:
         if eyes and not Frame.of(pixels).holds(eyes):
             raise InputError(f"{file}: its points in eyes.csv do not fit the picture")
-        yield Shot(pixels, eyes)
+        yield InputFrame(pixels, eyes)

@@ -17,9 +17,9 @@ import msgspec
 from msgspec.structs import replace
 
 from edgebio.bench.default import default_bundle
-from edgebio.bench.frames import Shots, as_text
+from edgebio.bench.frames import Footage, as_text
 from edgebio.bench.report import BenchReport
-from edgebio.bench.run import Machine, shots_for
+from edgebio.bench.run import Machine, footage_for
 from edgebio.bundle.folder import MANIFEST, Bundle
 from edgebio.bundle.manifest import MODEL, Precision
 from edgebio.errors import CheckError, InputError, MissingError
@@ -84,10 +84,10 @@ def bench_remote(
     command = host.command("; ".join(steps))
     opened = Bundle.open(bundle) if bundle else default_bundle(build=False)
     opened.graph(MODEL, precision or "fp32")
-    shots = shots_for(opened, input, runs)
+    footage = footage_for(opened, input, runs)
     with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w") as tar:
-            for name, content in _payload(opened, shots if input else None):
+            for name, content in _payload(opened, footage if input else None):
                 member = tarfile.TarInfo(name)
                 member.size = len(content)
                 tar.addfile(member, io.BytesIO(content))
@@ -104,18 +104,18 @@ def bench_remote(
             "Install the same version on both"
         ) from None
     return replace(
-        report, bundle=as_text(opened.root), input=shots.name, unreadable=shots.unreadable
+        report, bundle=as_text(opened.root), input=footage.name, unreadable=footage.unreadable
     )
 
 
-def _payload(bundle: Bundle, shots: Shots | None) -> Iterator[tuple[str, bytes]]:
+def _payload(bundle: Bundle, footage: Footage | None) -> Iterator[tuple[str, bytes]]:
     """The bundle less its engines, and of the input only the frames that are timed."""
     yield f"bundle/{MANIFEST}", (bundle.root / MANIFEST).read_bytes()
     for file in bundle.manifest.files:
         yield f"bundle/{file}", bundle.path(file).read_bytes()
-    if shots:
+    if footage:
         rows = [",".join(["path", *Eyes._fields])]
-        for index, (pixels, eyes) in enumerate(shots.frames):
+        for index, (pixels, eyes) in enumerate(footage.frames):
             yield f"input/{index}.png", cv2.imencode(".png", pixels)[1].tobytes()
             if eyes:
                 rows.append(",".join([f"{index}.png", *(f"{value:.6f}" for value in eyes)]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgebio.bench.cold import cold_start
 from edgebio.bench.default import default_bundle
-from edgebio.bench.frames import Shots, as_text, load_shots
+from edgebio.bench.frames import Footage, as_text, load_footage
 from edgebio.bench.power import combine, watch
 from edgebio.bench.report import BenchReport, Latency
 from edgebio.bench.work import open_work, repeat
@@ -49,12 +49,12 @@ def bench(
     if device == "cuda":
         require_gpu()
     opened = Bundle.open(bundle) if bundle else default_bundle(build=device != "cpu")
-    shots = shots_for(opened, input, runs)
+    footage = footage_for(opened, input, runs)
     failures: Counter[str] = Counter()
     with Pipeline.load(
         opened, device="cuda" if device == "jetson" else device, precision=precision
     ) as pipeline:
-        work = open_work(pipeline, shots.frames)
+        work = open_work(pipeline, footage.frames)
 
         def endless(step: Callable[[], T], idle_ms: float = idle_ms) -> Iterator[T]:
             return repeat(step, work.length, idle_ms, Counter())
@@ -83,22 +83,22 @@ def bench(
         bundle=as_text(opened.root),
         kind=opened.manifest.kind,
         model_id=opened.manifest.model_id,
-        input=shots.name,
+        input=footage.name,
         idle_ms=idle_ms,
         failed_frames=failures.total(),
-        unreadable=shots.unreadable,
+        unreadable=footage.unreadable,
         notes=[*opened.manifest.notes, *_cautions(pipeline)],
         samples_ms=np.round(times, 4).tolist(),
     )
 
 
-def shots_for(bundle: Bundle, source: Path | None, runs: int) -> Shots:
+def footage_for(bundle: Bundle, source: Path | None, runs: int) -> Footage:
     """The frames for this bundle; none for a foreign one."""
     if bundle.takes_faces:
-        return load_shots(source, max(runs, _STAGE_RUNS))
+        return load_footage(source, max(runs, _STAGE_RUNS))
     if source:
         raise InputError(f"{bundle.root} takes tensors and not faces. Leave out --input")
-    return Shots("the bundle's reference inputs", [], [])
+    return Footage("the bundle's reference inputs", [], [])
 
 
 def _cautions(pipeline: Pipeline) -> list[str]:

@@ -8,15 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from edgebio.bench.frames import Shot
+from edgebio.bench.frames import InputFrame
 from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import load_cases
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.acquire import CLIP_FRAMES
-from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.locate import Tracker
-from edgebio.vision.quality import check_quality
+from edgebio.vision.track import CLIP_FRAMES
 
 T = TypeVar("T")
 
@@ -24,42 +21,32 @@ T = TypeVar("T")
 class FaceWork:
     """Frames in turn, as the door treats a video."""
 
-    def __init__(self, pipeline: Pipeline, shots: Sequence[Shot]) -> None:
+    def __init__(self, pipeline: Pipeline, frames: Sequence[InputFrame]) -> None:
         self._pipeline = pipeline
-        self._shots = cycle(shots)
-        self._tracker = Tracker(pipeline.detector)
-        self.length = len(shots)
-        self.first: Shot | None = None
+        self._inputs = cycle(frames)
+        self._stream = pipeline.stream()
+        self.length = len(frames)
+        self.first: InputFrame | None = None
         """The first frame that gave an embedding, which it does with no track to follow."""
 
     def frame(self) -> float:
         """Milliseconds for the next frame, or `AcquisitionError`."""
-        shot = next(self._shots)
+        given = next(self._inputs)
         start = perf_counter()
-        frame = Frame.of(shot.pixels)
-        eyes = shot.eyes or self._tracker.update(frame)
-        check_quality(frame, eyes)
-        self._embedding = self._pipeline.embed_face(frame, eyes)
-        self.first = self.first or shot
+        self._face = self._stream.add(*given)
+        self.first = self.first or given
         return _since(start)
 
     def stages(self) -> dict[str, float]:
         """Milliseconds for each step of the next frame."""
-        pixels, listed = next(self._shots)
-        frame, times = Frame.of(pixels), {}
-        start = perf_counter()
-        eyes: Eyes = listed or self._tracker.update(frame)
-        if not listed:
-            times["find_eyes"] = _since(start)
-        start = perf_counter()
-        check_quality(frame, eyes)
-        return {**times, "quality": _since(start), **self._pipeline.backend.stages(frame, eyes)}
+        self.frame()
+        return self._stream.stage_ms | self._pipeline.backend.stages(self._face)
 
     def decision(self) -> dict[str, float]:
         """Milliseconds for what follows a full window of frames."""
         if not self._pipeline.matcher.has_aggregator:
             return {}
-        window = np.tile(self._embedding, (CLIP_FRAMES, 1))
+        window = np.tile(self._pipeline.embed_face(self._face), (CLIP_FRAMES, 1))
         start = perf_counter()
         self._pipeline.matcher.score(window[:1], window, video=True)
         return {"aggregator": _since(start)}
@@ -91,9 +78,9 @@ class TensorWork:
 Work = FaceWork | TensorWork
 
 
-def open_work(pipeline: Pipeline, shots: Sequence[Shot]) -> Work:
-    """The work that suits this bundle; a foreign one has no shots."""
-    return FaceWork(pipeline, shots) if shots else TensorWork(pipeline)
+def open_work(pipeline: Pipeline, frames: Sequence[InputFrame]) -> Work:
+    """The work that suits this bundle; a foreign one has no frames."""
+    return FaceWork(pipeline, frames) if frames else TensorWork(pipeline)
 
 
 def repeat(

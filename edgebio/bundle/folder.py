@@ -23,6 +23,7 @@ from edgebio.bundle.manifest import (
     Precision,
     upgraded,
 )
+from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import InputError
 from edgebio.files import locked, read_small, sha256, staged_folder, write_atomic
 from edgebio.vision.face_input import FaceInput
@@ -87,6 +88,15 @@ class Bundle:
             raise InputError(
                 f"{self.root} holds a foreign model, which takes tensors and not faces"
             )
+
+    def require_threshold(self) -> Threshold:
+        """The one for stills, without which no two faces can be told apart."""
+        if threshold := self.manifest.thresholds.still:
+            return threshold
+        raise InputError(
+            f"{self.root} has no threshold. "
+            f"Run: edgebio evaluate {self.quoted} DATA --set-threshold"
+        )
 
     def path(self, file: str) -> Path:
         """The path of a listed file, once its hash has been checked."""

@@ -23,6 +23,10 @@ class Threshold(Record, frozen=True):
     people: int
     precision: str
 
+    @property
+    def points(self) -> tuple[OperatingPoint, ...]:
+        return self.verify, *self.curve
+
     def for_rate(self, false_match_rate: float) -> float | None:
         """The lowest threshold that holds this rate, or None if the calibration cannot tell."""
         points = (point for point in self.curve if point.false_match_rate <= false_match_rate)

@@ -21,6 +21,7 @@ from edgebio.calibration.graphs import (
     judge_graphs,
     judge_stored,
     record,
+    settle_detector,
     stored_graphs,
 )
 from edgebio.calibration.quantise import Quantised, quantise
@@ -131,8 +132,9 @@ def _settle_fp16(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> Gate
         if not _plugin_holds(draft, cases[MODEL], recipe.fp16.min_cosine):
             log.warning("So does fused attention, and FP16 has only the portable graph")
             draft.drop_graph(MODEL, "fp16", "plugin")
-    result = judge_graphs(gate, recipe.fp16, graphs, {})
-    if graphs != before:
+    settle_detector(gate, draft, recipe.fp16)
+    result = judge_stored(gate, draft, "fp16", recipe.fp16)
+    if stored_graphs(draft, "fp16") != before:
         record(draft, "fp16", result)
     return result
 
@@ -167,10 +169,10 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
         settled = {name: quantised.model for name, quantised in done.items()}
         return judge_graphs(gate, recipe.int8, halves, settled | {network: model})
 
-    for network, half in halves.items():
+    for network in gated_networks(draft):
         try:
             done[network] = quantise(
-                draft, network, half, cases[network], recipe, partial(judge, network)
+                draft, network, halves[network], cases[network], recipe, partial(judge, network)
             )
         except CheckError as error:
             if network == MODEL:
@@ -179,7 +181,7 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
                     "Use FP16, or try other samples or another --method"
                 ) from None
             log.warning("The %s stays in FP16: %s", network, error)
-    for network in halves:
+    for network in gated_networks(draft):
         draft.drop_graph(network, "int8", "portable")
         if made := done.get(network):
             draft.put_graph(

@@ -19,9 +19,9 @@ from edgebio.errors import AcquisitionError, InputError
 from edgebio.graph.foreign.samples import read_samples
 from edgebio.progress import log, track
 from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.acquire import acquire
 from edgebio.vision.enhance import normalise
 from edgebio.vision.samples import Sample, list_samples
+from edgebio.vision.stream import Cropper, Stream
 
 GATE_SAMPLES = 1000
 """A hundred people with ten faces each make 4,500 genuine and 495,000 impostor pairs."""
@@ -38,6 +38,23 @@ class Group:
     inputs: list[Tensors] = field(default_factory=list)
     people: list[int] = field(default_factory=list)
     """A number for each input's person; empty for a foreign model."""
+    origins: list[tuple[Sample, int, int]] = field(default_factory=list)
+    """Each sample in turn, the frames that were read of it, and the inputs that they gave."""
+
+    def found_by(self, cropper: Cropper) -> tuple[list[Tensors], int]:
+        """The inputs that another detector leads to, and in how many samples it finds otherwise.
+
+        Those samples keep their inputs, since their faces cannot be paired with the new ones.
+        """
+        inputs, differing = list[Tensors](), 0
+        for sample, frames, count in track(self.origins, "Finding the faces again"):
+            try:
+                found = _inputs(cropper, sample, frames)
+            except AcquisitionError:
+                found = []
+            differing += len(found) != count
+            inputs += found if len(found) == count else self.inputs[len(inputs) :][:count]
+        return inputs, differing
 
 
 class Source:
@@ -93,7 +110,7 @@ class Source:
             return Group([self._tensors[key] for key in keys[: min(limit, max(1, room))]])
         group, failures = Group(), Counter[str]()
         quota = max(least, math.ceil(limit / max(1, len(keys))))
-        settings = self._pipeline.bundle.face_input
+        cropper = Cropper(self._pipeline.face_input, self._pipeline.detector)
         for person, key in enumerate(track(keys, f"Reading faces for {purpose}")):
             if len(group.inputs) >= limit:
                 break
@@ -103,14 +120,15 @@ class Source:
             # Stills come first, since a person's first face is the enrolled one.
             for sample in sorted(samples, key=lambda sample: sample.is_video):
                 try:
-                    faces = acquire(sample, settings, self._pipeline.detector, limit=frames).values
+                    faces = _inputs(cropper, sample, frames)
                 except AcquisitionError as error:
                     failures[error.failure] += 1
                 except InputError as error:
                     failures["unreadable"] += 1
                     log.warning("%r", str(error))
                 else:
-                    group.inputs += [{"crops": normalise(crops, settings)[None]} for crops in faces]
+                    group.inputs += faces
+                    group.origins.append((sample, frames, len(faces)))
                     group.people += [person] * len(faces)
         if failures:
             counts = ", ".join(f"{count} {name}" for name, count in failures.most_common())
@@ -121,6 +139,11 @@ class Source:
 def stored_cutoff(bundle: Bundle) -> str:
     """The cut-off of the bundle's INT8 scales; without any, nobody is left out."""
     return max((result.scales_cutoff for result in bundle.manifest.gates.values()), default="")
+
+
+def _inputs(cropper: Cropper, sample: Sample, frames: int) -> list[Tensors]:
+    found = Stream(cropper, frames).read(sample).embeddings
+    return [{"crops": normalise(crops, cropper.face_input)[None]} for crops in found]
 
 
 def _hash(content: bytes) -> str:

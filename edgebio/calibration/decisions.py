@@ -3,18 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import cast
 
 import numpy as np
 
-from edgebio.arrays import Array, Floats, unit
+from edgebio.arrays import Array, Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.gates import Budget, Comparison, Decisions
 from edgebio.bundle.manifest import AGGREGATOR, RERANKER
 from edgebio.bundle.selftest import Inference
 from edgebio.evaluation.metrics import Trials
-from edgebio.runtime.backend import Backend
+from edgebio.evaluation.pooling import pool
 from edgebio.runtime.matcher import NO_MATCH, Matcher
 
 SCORERS: dict[Comparison, str] = {"video": AGGREGATOR, "shortlist": RERANKER}
@@ -72,12 +70,11 @@ class Comparisons:
         return Scores(scores[same], scores[~same], None if math.isnan(eer) else eer)
 
     def _pooled(self, embeddings: Floats) -> Floats:
-        means = [unit(embeddings[clip].mean(axis=0)) for clip in self._clips.values()]
-        return np.reshape(means, (-1, embeddings.shape[1])) @ embeddings[self._stills].T
+        means = pool("average", [embeddings[clip] for clip in self._clips.values()] or [embeddings])
+        return means[: len(self._clips)] @ embeddings[self._stills].T
 
     def _aggregated(self, probe: Comparison, embeddings: Floats, scorer: Inference) -> Floats:
-        backend = SimpleNamespace(run=lambda _, inputs: scorer(inputs))
-        matcher = Matcher(self._bundle, cast(Backend, backend))
+        matcher = Matcher(self._bundle, lambda _, inputs: scorer(inputs))
         scores = np.full(self._nearest.shape, NO_MATCH, np.float32)
         for row, clip, nearest in zip(scores, self._clips.values(), self._nearest, strict=True):
             batches = (

@@ -1,5 +1,6 @@
 """The accuracy gate: a lower precision beside FP32, on samples that did not set its scales."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,7 +9,7 @@ import numpy as np
 
 from edgebio.arrays import Array, Floats, unit
 from edgebio.bundle.gates import Budget, Comparison, GateResult
-from edgebio.bundle.manifest import MODEL
+from edgebio.bundle.manifest import DETECTOR, MODEL
 from edgebio.bundle.selftest import Inference, Tensors
 from edgebio.calibration.data import Group
 from edgebio.calibration.decisions import SCORERS, Comparisons, Scores, compare
@@ -16,8 +17,9 @@ from edgebio.calibration.error_metric import ErrorMetric
 from edgebio.errors import InputError
 from edgebio.progress import track
 from edgebio.runtime.pipeline import Pipeline
+from edgebio.vision.stream import Cropper
 
-_GLANCES = (32, 128, 384)
+_CHECKPOINTS = (32, 128, 384)
 """Counts of samples after which a form that cannot pass is given up."""
 
 
@@ -29,6 +31,10 @@ class Form:
     open: Callable[[], Inference] = field(compare=False)
 
 
+_Route = tuple[Form | None, Form]
+"""The detector and the main network, which together make an embedding of a frame."""
+
+
 class Gate:
     """Holds the FP32 results of a group, and judges other forms of the networks against them."""
 
@@ -38,16 +44,21 @@ class Gate:
         if not all(np.isfinite(value).all() for one in self._exact for value in one.values()):
             raise InputError("even in FP32, a sample gives outputs that are not finite. Remove it")
         self._metric = ErrorMetric(self._exact)
-        self._outputs: dict[Form, tuple[Array, Floats]] = {}
-        self._scores: dict[tuple[Comparison, Form | None, Form | None], Scores] = {}
+        self._inputs: dict[Form | None, tuple[list[Tensors], int]] = {None: (group.inputs, 0)}
+        self._outputs: dict[_Route, tuple[Array, Floats]] = {}
+        self._scores: dict[tuple[Comparison, _Route | None, Form | None], Scores] = {}
         if group.people:
             self._embeddings = embeddings_of(self._exact)
             self._comparisons = Comparisons(reference.bundle, group.people, self._embeddings)
 
     def judge(self, forms: Mapping[str, Form], budget: Budget, ran_on: str) -> GateResult:
         """A network that `forms` leaves out runs in FP32; the main one must be there."""
-        cosines, embeddings = self._run(forms[MODEL], budget)
+        route = forms.get(DETECTOR), forms[MODEL]
+        cosines, embeddings = self._run(route, budget)
         misses, probes = [], {}
+        differing = self._inputs[route[0]][1]
+        if differing > (allowed := math.ceil(budget.false_rejects * len(self._group.origins))):
+            misses.append(f"other faces are found in {differing} samples, and {allowed} allowed")
         for name, value, limit in (
             ("mean", cosines.mean(), budget.mean_cosine),
             ("lowest", cosines.min(), budget.min_cosine),
@@ -56,7 +67,7 @@ class Gate:
                 misses.append(f"the {name} cosine to FP32 is {value:.5f}, and {limit} is needed")
         for probe in self._comparisons.probes if self._group.people and not misses else ():
             exact = self._score(probe, self._embeddings, None, None)
-            found = self._score(probe, embeddings, forms[MODEL], forms.get(SCORERS.get(probe, "")))
+            found = self._score(probe, embeddings, route, forms.get(SCORERS.get(probe, "")))
             probes[probe], broken = compare(self._reference.bundle, probe, exact, found, budget)
             misses += broken
         return GateResult(
@@ -71,31 +82,36 @@ class Gate:
             probes=probes,
         )
 
-    def _run(self, form: Form, budget: Budget) -> tuple[Array, Floats]:
+    def _run(self, route: _Route, budget: Budget) -> tuple[Array, Floats]:
         """Each sample's cosine and embedding, or only the first few cosines of a hopeless form."""
-        if form in self._outputs:
-            return self._outputs[form]
+        if route in self._outputs:
+            return self._outputs[route]
+        detector, form = route
+        if detector and detector not in self._inputs:
+            detect = detector.open()
+            cropper = Cropper(self._reference.face_input, lambda blob: detect({"input": blob}))
+            self._inputs[detector] = self._group.found_by(cropper)
         run, order = form.open(), np.random.default_rng(0).permutation(len(self._exact))
         cosines = np.empty(len(order))
         embeddings = (
             np.empty_like(self._embeddings) if self._group.people else np.empty(0, np.float32)
         )
         for count, index in enumerate(order, 1):
-            found, exact = run(self._group.inputs[index]), self._exact[index]
+            found, exact = run(self._inputs[detector][0][index]), self._exact[index]
             cosines[count - 1] = self._metric.cosine(found, exact)
             if self._group.people and cosines[count - 1] > -1:
                 embeddings[index] = embeddings_of([found])[0]
                 cosines[count - 1] = min(1, embeddings[index] @ self._embeddings[index])
             so_far = cosines[:count]
-            if count in _GLANCES and (
+            if count in _CHECKPOINTS and (
                 so_far.min() < budget.min_cosine
                 or so_far.mean() + 3 * so_far.std() / count**0.5 < budget.mean_cosine
             ):
                 return so_far, embeddings
-        return self._outputs.setdefault(form, (cosines, embeddings))
+        return self._outputs.setdefault(route, (cosines, embeddings))
 
     def _score(
-        self, probe: Comparison, embeddings: Floats, model: Form | None, scorer: Form | None
+        self, probe: Comparison, embeddings: Floats, model: _Route | None, scorer: Form | None
     ) -> Scores:
         if (probe, model, scorer) not in self._scores:
             run = scorer.open() if scorer else fp32_scorer(self._reference, probe)

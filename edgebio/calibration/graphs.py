@@ -8,10 +8,11 @@ import onnx
 
 from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.gates import Budget, GateResult
-from edgebio.bundle.manifest import AGGREGATOR, MODEL, RERANKER, Precision
+from edgebio.bundle.manifest import AGGREGATOR, DETECTOR, MODEL, RERANKER, Precision
 from edgebio.calibration.gate import Form, Gate
 from edgebio.graph.precision.safe import load_graph
 from edgebio.graph.session import open_integer, open_rounded
+from edgebio.progress import log
 
 INTEGER = "CPU integer kernels"
 ROUNDED = "a CPU with a GPU's rounding"
@@ -26,8 +27,8 @@ def gated_networks(bundle: Bundle) -> list[str]:
 
 
 def stored_graphs(bundle: Bundle, precision: Precision) -> Graphs:
-    """The portable graphs that the bundle has of those networks at one precision."""
-    names = [name for name in gated_networks(bundle) if bundle.find_graph(name, precision)]
+    """The portable graphs that the bundle has at one precision, the detector's included."""
+    names = [name for name in bundle.manifest.networks if bundle.find_graph(name, precision)]
     return {name: load_graph(bundle, name, precision) for name in names}
 
 
@@ -57,6 +58,16 @@ def judge_stored(gate: Gate, bundle: Bundle, precision: Precision, budget: Budge
     """The verdict on the graphs that the bundle serves at FP16 or INT8."""
     int8 = stored_graphs(bundle, "int8") if precision == "int8" else {}
     return judge_graphs(gate, budget, stored_graphs(bundle, "fp16"), int8)
+
+
+def settle_detector(gate: Gate, draft: Draft, budget: Budget) -> None:
+    """Withdraw the FP16 detector if its eye points are what makes FP16 fail. FP32's then serves."""
+    halves = dict(stored_graphs(draft, "fp16"))
+    if {MODEL, DETECTOR} <= halves.keys() and not judge_graphs(gate, budget, halves, {}).passed:
+        del halves[DETECTOR]
+        if judge_graphs(gate, budget, halves, {}).passed:
+            log.warning("The detector stays in FP32, since in FP16 it moves the faces too far")
+            draft.drop_graph(DETECTOR, "fp16", "portable")
 
 
 def record(draft: Draft, precision: Precision, result: GateResult) -> None:

@@ -22,6 +22,10 @@ BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A bundle
 ProbeArgument = Annotated[
     Path, typer.Argument(metavar="FILE", help="An image, a video or a folder of frames.")
 ]
+DemoFlag = Annotated[
+    bool,
+    typer.Option("--allow-demo", help="Let a bundle trained on synthetic people see real ones."),
+]
 RateOption = Annotated[
     float, typer.Option(help="The chance that a stranger is taken for anyone in the gallery.")
 ]
@@ -42,6 +46,7 @@ def enroll(
     allow_lookalike: Annotated[
         bool, typer.Option("--allow-lookalike", help="Enrol a face that matches someone else.")
     ] = False,
+    allow_demo: DemoFlag = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -55,7 +60,7 @@ def enroll(
         raise InputError(f"give the files that show {name}, or a DATA folder in place of the name")
     if not files and parsed:
         raise InputError(f"--card is for one person. List cards in {Path(name, 'cards.csv')}")
-    with Door.open(bundle, gallery, key=key) as door:
+    with Door.open(bundle, gallery, key=key, allow_demo=allow_demo) as door:
         if files:
             one = door.enroll(
                 name, *files, card=parsed, replace=replace, allow_lookalike=allow_lookalike
@@ -87,6 +92,7 @@ def verify(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Who the person claims to be.")],
     file: ProbeArgument,
     gallery: GalleryOption,
+    allow_demo: DemoFlag = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -94,7 +100,7 @@ def verify(
     _skip_collections()
     from edgebio.access.one_shot import decide_once
 
-    _show(decide_once(bundle, gallery, key, name, file), as_json)
+    _show(decide_once(bundle, gallery, key, name, file, allow_demo=allow_demo), as_json)
 
 
 @app.command()
@@ -103,6 +109,7 @@ def identify(
     file: ProbeArgument,
     gallery: GalleryOption,
     false_positive_rate: RateOption = 0.01,
+    allow_demo: DemoFlag = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -111,7 +118,8 @@ def identify(
     from edgebio.access.decision import Policy
     from edgebio.access.one_shot import decide_once
 
-    _show(decide_once(bundle, gallery, key, None, file, Policy(false_positive_rate)), as_json)
+    policy = Policy(false_positive_rate)
+    _show(decide_once(bundle, gallery, key, None, file, policy, allow_demo), as_json)
 
 
 @app.command()
@@ -128,9 +136,7 @@ def serve(
     watch: Annotated[
         bool, typer.Option("--watch", help="Identify whoever faces the camera, with no client.")
     ] = False,
-    allow_demo: Annotated[
-        bool, typer.Option("--allow-demo", help="Serve a bundle trained on generated people.")
-    ] = False,
+    allow_demo: DemoFlag = False,
     liveness: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="A check that can veto.")
     ] = None,

@@ -42,6 +42,7 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure error rates on unseen people, and set thresholds."""
+    from edgebio.calibration.revalidate import store_thresholds
     from edgebio.evaluation.evaluate import evaluate as run
 
     result = run(
@@ -50,7 +51,7 @@ def evaluate(
         precision=precision,
         device=device,
         keep_poor=keep_poor,
-        set_threshold=set_threshold,
+        store=store_thresholds if set_threshold else None,
         false_match_rate=false_match_rate,
         splits=splits,
         seed=seed,

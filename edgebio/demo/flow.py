@@ -9,6 +9,7 @@ from edgebio.bench.run import bench
 from edgebio.bundle.gates import GateResult
 from edgebio.bundle.manifest import Precision
 from edgebio.calibration.calibrate import calibrate
+from edgebio.calibration.revalidate import store_thresholds
 from edgebio.engine.library import HOW_TO_GET, find_tensorrt
 from edgebio.engine.recipe import BuildRecipe
 from edgebio.evaluation.evaluate import evaluate
@@ -54,7 +55,7 @@ def run_demo(out: Path) -> Demo:
         bundle = export(draft / "run", draft / "bundle")
         log.info("[4/7] Setting the threshold on people that it has never seen")
         evaluation = evaluate(
-            bundle, data, device="cpu", set_threshold=True, report=draft / "report.html"
+            bundle, data, device="cpu", store=store_thresholds, report=draft / "report.html"
         )
         log.info("[5/7] Calibrating INT8")
         gates = calibrate(bundle.root, data)

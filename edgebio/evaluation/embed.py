@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from edgebio.errors import AcquisitionError, Failure, InputError
 from edgebio.progress import track
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.samples import Sample
+from edgebio.vision.track import last_person
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -27,7 +28,7 @@ class Embedded:
 
     sample: Sample
     frames: Floats
-    """One embedding for each usable frame; none if the sample failed."""
+    """One embedding for each usable frame, whoever it shows; none if the sample failed."""
     failure: Failure | None = None
     detail: str = ""
     skipped: tuple[Failure, ...] = ()
@@ -41,14 +42,22 @@ def embed_samples(
     nothing = np.empty((0, pipeline.dimensions), np.float32)
 
     def embed(sample: Sample) -> Embedded:
+        stream = pipeline.stream(keep_poor=keep_poor)
         try:
-            found = pipeline.embed_sample(sample, keep_poor=keep_poor)
+            found = stream.read(sample)
         except (AcquisitionError, InputError) as error:
             failed = sample.unreadable(error) if isinstance(error, InputError) else error
             return Embedded(sample, nothing, failed.failure, failed.detail)
-        return Embedded(sample, found.values, skipped=tuple(f.failure for f in found.failures))
+        return Embedded(sample, found.embeddings, skipped=tuple(f.failure for f in stream.failures))
 
     return on_all_cores(embed, samples, f"Embedding {len(samples):,} samples")
+
+
+def tracked(embedded: Sequence[Embedded], threshold: float | None) -> list[Embedded]:
+    """Each sample cut down to the frames that a door at this threshold would score."""
+    return [
+        replace(item, frames=item.frames[last_person(item.frames, threshold)]) for item in embedded
+    ]
 
 
 def on_all_cores(work: Callable[[T], U], items: Sequence[T], description: str) -> list[U]:

@@ -2,25 +2,31 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
 
+from msgspec.structs import replace
+
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Precision
+from edgebio.bundle.thresholds import Thresholds
 from edgebio.errors import InputError
-from edgebio.evaluation.embed import Embedded, embed_samples
+from edgebio.evaluation.embed import Embedded, embed_samples, tracked
 from edgebio.evaluation.metrics import FARS, Trials
 from edgebio.evaluation.pooling import Pooling
 from edgebio.evaluation.protocols import Probes, closed_set, still_to_still, video_to_still
 from edgebio.evaluation.result import TITLES, Evaluation, Failed, Protocol
 from edgebio.evaluation.summary import accuracy, shortlist_loss, summarise
-from edgebio.evaluation.threshold import check_target, set_thresholds
+from edgebio.evaluation.threshold import check_target, find_thresholds
 from edgebio.files import write_atomic
 from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.runtime.select import DeviceName
 from edgebio.vision.samples import Sample, list_samples
+
+Store = Callable[[Bundle, Thresholds, Sequence[Sample]], list[str]]
+"""Puts new thresholds in a bundle, given the samples that they came from; returns what to note."""
 
 
 def evaluate(
@@ -30,20 +36,23 @@ def evaluate(
     precision: Precision | None = None,
     device: DeviceName = "auto",
     keep_poor: bool = False,
-    set_threshold: bool = False,
+    store: Store | None = None,
     false_match_rate: float = 1e-3,
     splits: int = 10,
     seed: int = 0,
     report: Path | None = None,
     pictures: bool = False,
 ) -> Evaluation:
-    """Measure every protocol that `data` allows. What can be refused is refused before the work."""
+    """Measure every protocol that `data` allows. With `store`, set the thresholds first.
+
+    What can be refused is refused before the work.
+    """
     bundle = Bundle.open(bundle)
     bundle.require_faces()
     samples = list_samples(data)
     seen, repeated = _seen_and_repeated(bundle, samples)
-    if set_threshold:
-        _check_calibration(seen, keep_poor)
+    if store:
+        _check_unseen(seen, keep_poor)
         check_target(samples, false_match_rate)
     if report:
         from edgebio.evaluation import page
@@ -53,22 +62,27 @@ def evaluate(
             raise InputError(f"{report} cannot be written. Give --report another file name")
 
     with Pipeline.load(bundle, device=device, precision=precision, threads=1) as pipeline:
-        matcher = pipeline.matcher
         embedded = embed_samples(pipeline, samples, keep_poor)
         _check_acquired(data, embedded)
+        thresholds, notes = bundle.manifest.thresholds, list[str]()
+        if store:
+            thresholds, notes = find_thresholds(pipeline, embedded, false_match_rate)
+        proposed = Bundle(bundle.root, replace(bundle.manifest, thresholds=thresholds))
+        matcher = Matcher(proposed, pipeline.backend.run)
         stills = [item for item in embedded if not item.sample.is_video]
-        clips = video_to_still(embedded)
+        clips = video_to_still(
+            embedded if keep_poor else tracked(embedded, matcher.same_person_threshold)
+        )
         trials = _compare(stills, clips, matcher, seed)
-        notes = list(bundle.manifest.notes)
-        if set_threshold:
-            notes += set_thresholds(pipeline, embedded, false_match_rate)
-        thresholds = bundle.manifest.thresholds
+        if store:
+            notes += store(bundle, thresholds, [i.sample for i in embedded if not i.failure])
+        held_to = {"still": thresholds.still, "video": thresholds.video or thresholds.still}
         protocols = {
-            kind: summarise(methods, getattr(thresholds, kind), splits, seed)
+            kind: summarise(methods, held_to[kind], splits, seed)
             for kind, methods in trials.items()
         }
         shortlist = None
-        if aggregated := trials.get("video", {}).get("aggregator"):
+        if matcher.scores_clips and (aggregated := trials.get("video", {}).get("aggregator")):
             shortlist = shortlist_loss(aggregated, clips.searched(matcher), matcher.shortlist, seed)
         kind, main = next(iter(protocols.items()))
         rates = main.methods[main.deployed].rates.value
@@ -95,8 +109,11 @@ def evaluate(
             failures=failures,
             skipped_frames=dict(Counter(cause for item in embedded for cause in item.skipped)),
             seen_in_training=len(seen),
-            notes=notes
-            + _cautions(bundle, protocols, len(seen), repeated, clips.halved, keep_poor),
+            notes=[
+                *bundle.manifest.notes,
+                *notes,
+                *_cautions(bundle, protocols, len(seen), repeated, clips.halved, keep_poor),
+            ],
         )
         if report:
             strips = page.attention(pipeline, clips, pictures=pictures, keep_poor=keep_poor)
@@ -112,8 +129,12 @@ def _compare(
     if stills:
         trials["still"] = {"cosine": still_to_still(stills)}
     if clips.samples:
-        trials["video"] = {"aggregator": clips.deployed(matcher)} if matcher.has_aggregator else {}
-        trials["video"] |= {method: clips.pooled(method, seed) for method in get_args(Pooling)}
+        whole = "aggregator" if matcher.has_aggregator else "average"
+        video = {whole if matcher.scores_clips else "typical frame": clips.deployed(matcher)}
+        if matcher.has_aggregator and whole not in video:
+            video[whole] = clips.deployed(matcher, video=True)
+        baselines = (method for method in get_args(Pooling) if method not in video)
+        trials["video"] = video | {method: clips.pooled(method, seed) for method in baselines}
     measurable = {
         kind: methods
         for kind, methods in trials.items()
@@ -135,7 +156,7 @@ def _seen_and_repeated(bundle: Bundle, samples: Sequence[Sample]) -> tuple[list[
     return seen, sum(count - 1 for files, count in Counter(digests).items() if files)
 
 
-def _check_calibration(seen: Sequence[Sample], keep_poor: bool) -> None:
+def _check_unseen(seen: Sequence[Sample], keep_poor: bool) -> None:
     if seen:
         raise InputError(
             f"{len(seen):,} samples were in training, such as {seen[0].path}, and would set the "

@@ -9,16 +9,14 @@ import jinja2
 import numpy as np
 
 from edgebio.arrays import Floats, evenly
+from edgebio.evaluation.embed import Embedded
 from edgebio.evaluation.intervals import RESAMPLES, SPLIT_SHARE
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.plots import protocol_plots
 from edgebio.evaluation.protocols import Probes
 from edgebio.evaluation.result import COLUMNS, TITLES, Evaluation
 from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.acquire import acquire
 from edgebio.vision.crop import align
-from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.samples import Sample
 
 _CLIPS_SHOWN = 8
 
@@ -43,7 +41,7 @@ def attention(pipeline: Pipeline, clips: Probes, *, pictures: bool, keep_poor: b
         own = clips.templates[[clips.people.index(sample.person)]]
         outputs = pipeline.matcher.aggregate(own, item.frames)
         weights = outputs["weights"][0] / outputs["weights"][0].sum()
-        crops = _crops(pipeline, sample, keep_poor)[-len(item.frames) :] if pictures else []
+        crops = _crops(pipeline, item, keep_poor) if pictures else []
         shown = [_picture(crops[index]) for index in evenly(len(crops), len(weights))]
         name = f"{sample.person}/{sample.path.name}"
         strips.append(Strip(name, float(outputs["score"][0]), weights.tolist(), shown))
@@ -76,16 +74,11 @@ def render(
     return page.encode(errors="backslashreplace")
 
 
-def _crops(pipeline: Pipeline, sample: Sample, keep_poor: bool) -> list[Floats]:
-    """The eye region of exactly those frames that gave an embedding."""
-    settings = pipeline.bundle.face_input
-
-    def crop(frame: Frame, eyes: Eyes) -> Floats:
-        pipeline.embed_face(frame, eyes)
-        return align(frame, eyes, settings)[-1]
-
-    found = acquire(sample, settings, pipeline.detector, keep_poor=keep_poor, from_face=crop)
-    return list(found.values)
+def _crops(pipeline: Pipeline, item: Embedded, keep_poor: bool) -> list[Floats]:
+    """The eye region of exactly those frames that were scored."""
+    track = pipeline.stream(keep_poor=keep_poor, keep_faces=True).read(item.sample)
+    scored = (item.frames @ track.embeddings.T).argmax(axis=1)
+    return [align(track.faces[index], pipeline.face_input)[-1] for index in scored]
 
 
 def _picture(crop: Floats) -> str:

@@ -10,7 +10,7 @@ from edgebio.arrays import Floats, unit
 from edgebio.evaluation.embed import Embedded, on_all_cores
 from edgebio.evaluation.metrics import Rows, Trials
 from edgebio.evaluation.pooling import Pooling, pool
-from edgebio.runtime.matcher import Matcher
+from edgebio.runtime.matcher import Matcher, template_sum
 
 
 def by_person(embedded: Sequence[Embedded]) -> dict[str, list[Embedded]]:
@@ -23,7 +23,7 @@ def by_person(embedded: Sequence[Embedded]) -> dict[str, list[Embedded]]:
 
 def template(samples: Sequence[Embedded]) -> Floats:
     """What enrolling these samples stores."""
-    return unit(np.concatenate([item.frames for item in samples]).mean(axis=0))
+    return unit(template_sum(item.frames for item in samples))
 
 
 def still_to_still(stills: Sequence[Embedded]) -> Trials:
@@ -59,24 +59,27 @@ class Probes:
         vectors = pool(method, [item.frames for item in self.samples], seed)
         return self._trials(lambda part: vectors[part] @ self.templates.T)
 
-    def deployed(self, matcher: Matcher, *, video: bool = True) -> Trials:
-        """Scored as at the door."""
-        if not (video and matcher.has_aggregator):
-            return self.pooled("average")
+    def deployed(self, matcher: Matcher, *, video: bool | None = None) -> Trials:
+        """Scored as at the door, or with `video` all as clips or all as stills."""
 
         def score(item: Embedded) -> Floats:
-            scores = matcher.score(self.templates, item.frames, video=True)
+            scores = matcher.score(self.templates, item.frames, video=video)
+            if video is None and matcher.thresholds.video and matcher.thresholds.still:
+                # A short clip is held to the still threshold. Shifted, one threshold decides all.
+                own = matcher.threshold(item.frames).verify.threshold
+                scores += np.float32(matcher.thresholds.video.verify.threshold - own)
             return np.full_like(scores, np.nan) if item.failure else scores
 
+        if video is False or not matcher.has_aggregator:
+            return self._trials(lambda part: np.stack([score(item) for item in self.samples[part]]))
         task = f"Scoring {len(self.samples):,} clips against {len(self.people):,} people"
-        rows = on_all_cores(score, self.samples, task)
-        return self._trials(np.stack(rows).__getitem__)
+        return self._trials(np.stack(on_all_cores(score, self.samples, task)).__getitem__)
 
     def searched(self, matcher: Matcher) -> list[bool]:
         """Whether the shortlist cascade puts each clip's own person first, with no tie."""
 
         def hit(item: Embedded) -> bool:
-            indexes, scores = matcher.search(self.templates, item.frames, video=True)
+            indexes, scores = matcher.search(self.templates, item.frames)
             alone = (scores[1:] < scores[0]).all()
             return bool(alone and not item.failure) and (
                 self.people[indexes[0]] == item.sample.person

@@ -1,4 +1,4 @@
-"""Set a bundle's thresholds for the ways in which the door scores."""
+"""Find a bundle's thresholds for the ways in which the door scores."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from edgebio.bundle.thresholds import SHORTEST_CLIP, OperatingPoint, Threshold, Thresholds
-from edgebio.calibration.revalidate import regate
 from edgebio.errors import CheckError, InputError
 from edgebio.evaluation.bound import bounded_thresholds, lowest_rate, people_needed
-from edgebio.evaluation.embed import Embedded
+from edgebio.evaluation.embed import Embedded, tracked
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.protocols import Probes, by_person, template
+from edgebio.runtime.matcher import is_clip
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.samples import Sample
+from edgebio.vision.track import most_typical
 
 LOOSEST_RATE = 0.1
 
@@ -33,26 +34,26 @@ def check_target(samples: Collection[Sample], rate: float) -> None:
         )
 
 
-def set_thresholds(pipeline: Pipeline, embedded: Sequence[Embedded], rate: float) -> list[str]:
-    """Store the still threshold and, given enough clips, the video one. Returns what to note."""
+def find_thresholds(
+    pipeline: Pipeline, embedded: Sequence[Embedded], rate: float
+) -> tuple[Thresholds, list[str]]:
+    """The still threshold and, given enough clips, the video one; and what to note."""
     usable = [item for item in embedded if not item.failure]
     check_target([item.sample for item in usable], rate)
     still = find_threshold(pipeline, usable, rate, video=False)
-    filmed = len({item.sample.person for item in usable if item.sample.is_video})
-    enough = lowest_rate(filmed) <= rate
-    video = find_threshold(pipeline, usable, rate, video=True) if enough else None
-    with pipeline.bundle.edit() as draft:
-        notes = []
-        if not enough:
-            earlier = draft.manifest.thresholds.video
-            video = earlier if earlier and earlier.verify.false_match_rate <= rate else None
-            outcome = "The earlier one is kept" if video else "The door judges a clip as one still"
-            notes.append(
-                f"A video threshold for this rate needs clips of {people_needed(rate):,} people, "
-                f"and DATA has {filmed}. {outcome}."
-            )
-        draft.update(thresholds=Thresholds(still, video))
-        return notes + regate(draft, [item.sample for item in usable])
+    # The threshold decides which frames of a clip are one person's, and so which is typical.
+    tracks = tracked(usable, still.verify.threshold)
+    if any(len(a.frames) != len(b.frames) for a, b in zip(tracks, usable, strict=True)):
+        still = find_threshold(pipeline, tracks, rate, video=False)
+    filmed = len({item.sample.person for item in tracks if is_clip(item.frames)})
+    if lowest_rate(filmed) <= rate:
+        return Thresholds(still, find_threshold(pipeline, tracks, rate, video=True)), []
+    removed = "The earlier one was not checked on these people, and is removed. "
+    return Thresholds(still), [
+        f"A video threshold for this rate needs clips of {people_needed(rate):,} people, "
+        f"and DATA has {filmed}. {removed if pipeline.matcher.thresholds.video else ''}"
+        "The door judges a clip by its most typical frame."
+    ]
 
 
 def find_threshold(
@@ -60,9 +61,9 @@ def find_threshold(
 ) -> Threshold:
     """At each rate, the highest threshold that any way of enrolling and presenting needs."""
     if video:
-        probes = [item for item in usable if item.sample.is_video]
+        probes = [item for item in usable if is_clip(item.frames)]
     else:
-        probes = [replace(item, frames=item.frames[[len(item.frames) // 2]]) for item in usable]
+        probes = [replace(item, frames=item.frames[[most_typical(item.frames)]]) for item in usable]
     presenting = by_person(probes)
     people = {name: items for name, items in by_person(usable).items() if name in presenting}
     least = lowest_rate(len(people))

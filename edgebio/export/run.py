@@ -25,8 +25,8 @@ from edgebio.models.cs_vit import CsVit
 from edgebio.models.periocular import Aggregator, PeriocularConfig
 from edgebio.models.run import Run
 from edgebio.progress import log
-from edgebio.vision.acquire import CLIP_FRAMES
 from edgebio.vision.face_input import FaceInput
+from edgebio.vision.track import CLIP_FRAMES
 
 _REFERENCE_PEOPLE, _CANDIDATES = 3, 6
 

@@ -21,6 +21,7 @@ from edgebio.progress import log
 from edgebio.vision.crop import align
 from edgebio.vision.detect import SIDE, detector_file, detector_input, opencv_network
 from edgebio.vision.enhance import normalise
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Frame
 from edgebio.vision.synthetic import render
@@ -48,7 +49,7 @@ def face_bundle(
 def synthetic_input(person: int, face_input: FaceInput) -> Floats:
     """A network's input for a reference case, which must never show a real person."""
     image, eyes = render(person, 0)
-    return normalise(align(Frame.of(image), eyes, face_input), face_input)[None]
+    return normalise(align(Face(Frame.of(image), eyes), face_input), face_input)[None]
 
 
 def _add_detector(draft: Draft) -> None:

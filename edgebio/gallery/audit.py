@@ -46,10 +46,15 @@ class AuditTransaction:
         self._connection = connection
         self.now = time.time()
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event) -> int:
+        """Log an event, and return its number."""
         query = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)"
         number = self._connection.execute(query, event).lastrowid or 0
         self._connection.execute("DELETE FROM events WHERE number <= ?", (number - MAX_EVENTS,))
+        return number
+
+    def amend(self, number: int, reason: str) -> None:
+        self._connection.execute("UPDATE events SET reason = ? WHERE number = ?", (reason, number))
 
     def wait(self, serial: bytes, attempts: int, lockout_seconds: float) -> float:
         """Seconds until the next attempt is allowed."""
@@ -75,7 +80,7 @@ class AuditTransaction:
     def clear(self, serial: bytes) -> None:
         self._connection.execute("DELETE FROM failures WHERE serial = ?", (serial,))
 
-    def bar(self, serial: bytes) -> None:
+    def add_tombstone(self, serial: bytes) -> None:
         """A second note of a removal, for a restore after the gallery itself is lost."""
         self.clear(serial)
         self._connection.execute("INSERT OR IGNORE INTO removed VALUES (?)", (serial,))
@@ -108,7 +113,7 @@ class AuditLog:
                 for serial in serials:
                     audit.add(Event(audit.now, action, serial))
                     if action == "remove" and serial:
-                        audit.bar(serial)
+                        audit.add_tombstone(serial)
         except EdgebioError as error:
             log.warning("the change is made, but is not in the audit log: %s", error)
 

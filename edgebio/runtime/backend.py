@@ -5,7 +5,8 @@ from typing import Protocol
 from edgebio.arrays import Floats
 from edgebio.bundle.manifest import Attention, Precision
 from edgebio.bundle.selftest import Tensors
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.face import Face
+from edgebio.vision.frame import Frame
 
 
 class Backend(Protocol):
@@ -24,10 +25,10 @@ class Backend(Protocol):
     def run(self, network: str, inputs: Tensors) -> Tensors:
         """Run one network on host arrays."""
 
-    def embed(self, frame: Frame, eyes: Eyes) -> Floats:
+    def embed(self, face: Face) -> Floats:
         """Crop, enhance and run the main network; returns its output as a vector."""
 
-    def stages(self, frame: Frame, eyes: Eyes) -> dict[str, float]:
+    def stages(self, face: Face) -> dict[str, float]:
         """Milliseconds for each step of one `embed`, in order."""
 
     def to_host(self, frame: Frame) -> Frame:

@@ -11,7 +11,8 @@ from edgebio.errors import InputError
 from edgebio.graph.session import open_graph
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.face import Face
+from edgebio.vision.frame import Frame
 
 
 class CpuBackend:
@@ -30,6 +31,8 @@ class CpuBackend:
 
     def run(self, network: str, inputs: Tensors) -> Tensors:
         with self._opening:
+            if not self._sessions:
+                raise InputError("this pipeline is closed")
             if network not in self._sessions:
                 precision = self._bundle.precision_for(network, self.precision)
                 # A CPU computes FP16 graphs in FP32 anyway, with casts on top.
@@ -38,12 +41,12 @@ class CpuBackend:
                 )
         return self._sessions[network](inputs)
 
-    def embed(self, frame: Frame, eyes: Eyes) -> Floats:
-        return self._infer(self._preprocess(frame, eyes))
+    def embed(self, face: Face) -> Floats:
+        return self._infer(self._preprocess(face))
 
-    def stages(self, frame: Frame, eyes: Eyes) -> dict[str, float]:
+    def stages(self, face: Face) -> dict[str, float]:
         start = perf_counter()
-        crops = self._preprocess(frame, eyes)
+        crops = self._preprocess(face)
         middle = perf_counter()
         self._infer(crops)
         return {"preprocess": (middle - start) * 1e3, "inference": (perf_counter() - middle) * 1e3}
@@ -62,9 +65,9 @@ class CpuBackend:
         self_test(self._bundle, network, session, graph.tolerance)
         return session
 
-    def _preprocess(self, frame: Frame, eyes: Eyes) -> Floats:
+    def _preprocess(self, face: Face) -> Floats:
         settings = self._bundle.face_input
-        return normalise(align(self.to_host(frame), eyes, settings), settings)
+        return normalise(align(face._replace(frame=self.to_host(face.frame)), settings), settings)
 
     def _infer(self, crops: Floats) -> Floats:
         return self.run(MODEL, {"crops": crops[None]})["embedding"][0]

@@ -12,6 +12,7 @@ from edgebio.kernels.store import load_kernel
 from edgebio.runtime.buffers import ALIGNMENT, Staging
 from edgebio.runtime.cuda import Device
 from edgebio.vision.crop import region_grid
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import CHANNELS, Eyes, Frame
 
@@ -55,9 +56,9 @@ class FrameStage:
             device.load(launch, load_kernel(bundle, launch, device.gpu.sm)) for launch in launches
         ]
 
-    def put(self, frame: Frame, eyes: Eyes) -> int:
+    def put(self, face: Face) -> int:
         """Stage a face, and return which of `UPLOADS` must reach the GPU before `preprocess`."""
-        staged = 0
+        frame, eyes, staged = face.frame, face.eyes, 0
         if frame.on_host:
             # A face is a small part of a frame, and copying all of it would outlast the network.
             rows, columns = face_window(frame, eyes, self._settings)

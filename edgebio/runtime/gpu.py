@@ -22,7 +22,8 @@ from edgebio.runtime.cuda import Device, Step
 from edgebio.runtime.frames import UPLOADS, FrameStage, download_frame
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.face import Face
+from edgebio.vision.frame import Frame
 from edgebio.vision.synthetic import render
 
 _STAGES = "upload", "preprocess", "inference", "download"
@@ -72,17 +73,17 @@ class GpuBackend:
         with self._device:
             return self._networks[network].run(inputs)
 
-    def embed(self, frame: Frame, eyes: Eyes) -> Floats:
+    def embed(self, face: Face) -> Floats:
         with self._device as device:
-            size = self._put(frame, eyes)
+            size = self._put(face)
             device.launch(self._by_upload[size])
             device.wait()
             return self._embedding.copy()
 
-    def stages(self, frame: Frame, eyes: Eyes) -> dict[str, float]:
+    def stages(self, face: Face) -> dict[str, float]:
         with self._device as device:
             start = perf_counter()
-            size = self._put(frame, eyes)
+            size = self._put(face)
             copy_ms = (perf_counter() - start) * 1e3
             steps: list[Step] = [
                 partial(self._frames.staging.upload, size),
@@ -101,11 +102,11 @@ class GpuBackend:
     def close(self) -> None:
         self._close()
 
-    def _put(self, frame: Frame, eyes: Eyes) -> int:
+    def _put(self, face: Face) -> int:
         self._bundle.require_faces()
         # Should a launch ever write nothing, the last visitor's embedding must not come back.
         self._embedding.fill(np.nan)
-        return self._frames.put(frame, eyes)
+        return self._frames.put(face)
 
     def _open_frames(self, executor: Executor) -> None:
         device, model = self._device, self._networks[MODEL]
@@ -129,12 +130,16 @@ class GpuBackend:
     def _test_frames(self) -> None:
         """A drawn face must get the CPU's crops, and then the embedding of those crops."""
         image, eyes = render(0, 0)
-        frame, settings, model = Frame.of(image), self._bundle.face_input, self._networks[MODEL]
-        embedding = self.embed(frame, eyes)
+        face, settings, model = (
+            Face(Frame.of(image), eyes),
+            self._bundle.face_input,
+            self._networks[MODEL],
+        )
+        embedding = self.embed(face)
         model.inputs.download()
         self._device.wait()
         crops = model.inputs.arrays["crops"].copy()
-        error = float(np.abs(crops - normalise(align(frame, eyes, settings), settings)).mean())
+        error = float(np.abs(crops - normalise(align(face, settings), settings)).mean())
         if not error <= _SELF_TEST_ERROR:
             raise CheckError(f"self-test failed: the GPU's crops are off by {error:.2g} a pixel")
         found = {"embedding": embedding[None]}

@@ -1,5 +1,6 @@
-"""Score a probe's frames against enrolled templates."""
+"""The one rule that turns a track into a score, and picks its threshold."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from edgebio.arrays import Array, Floats, evenly, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import AGGREGATOR, RERANKER
 from edgebio.bundle.selftest import Tensors
-from edgebio.runtime.backend import Backend
+from edgebio.bundle.thresholds import SHORTEST_CLIP, Threshold, Thresholds
+from edgebio.vision.track import most_typical
 
 NO_MATCH = -1.0
 """The score of a clip with no frames, and of anything that is not a number."""
@@ -21,15 +23,26 @@ class Candidates(NamedTuple):
     scores: Floats
 
 
-class Matcher:
-    """Templates are rows of unit vectors, and so are a probe's frames.
+def is_clip(frames: Floats) -> bool:
+    """Whether these are enough frames for the video threshold. A repeated one counts once."""
+    return len({frame.tobytes() for frame in frames}) >= SHORTEST_CLIP
 
-    A still scores by cosine. A clip goes through the aggregator if the bundle has one, and
-    otherwise scores by the cosine of its mean frame.
+
+def template_sum(samples: Iterable[Floats]) -> Floats:
+    """A template before it is scaled. Each sample weighs the same, however many frames it has."""
+    return np.sum([unit(frames.sum(axis=0)) for frames in samples], axis=0)
+
+
+class Matcher:
+    """Templates are rows of unit vectors, and so are the frames of a track.
+
+    A clip goes through the aggregator if the bundle has one, and otherwise scores by the cosine
+    of its mean. A track that is too short, or any track where no video threshold is set, scores
+    by the cosine of its most typical frame. `video` overrides that choice, to set thresholds.
     """
 
-    def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, bundle: Bundle, run: Callable[[str, Tensors], Tensors]) -> None:
+        self._bundle, self._run = bundle, run
         networks = bundle.manifest.networks
         self.has_aggregator = AGGREGATOR in networks
         shapes = {t.name: t.shape for t in networks[RERANKER].inputs} if self.has_aggregator else {}
@@ -37,21 +50,47 @@ class Matcher:
         """How many people `search` returns, and re-ranks in one batch."""
         self._slots = shapes["mask"][1] if shapes else 0
 
-    def score(self, templates: Floats, frames: Floats, *, video: bool) -> Floats:
+    @property
+    def thresholds(self) -> Thresholds:
+        return self._bundle.manifest.thresholds
+
+    @property
+    def same_person_threshold(self) -> float | None:
+        """Two frames show one person if the door would take one for the other."""
+        still = self.thresholds.still
+        return still.verify.threshold if still else None
+
+    @property
+    def scores_clips(self) -> bool:
+        """Whether a long enough track is scored whole. Before any threshold is set, it may be."""
+        return bool(self.thresholds.video or not self.thresholds.still)
+
+    def is_video(self, frames: Floats) -> bool:
+        """Whether these frames are scored as a clip."""
+        return self.scores_clips and is_clip(frames)
+
+    def threshold(self, frames: Floats) -> Threshold:
+        """The one that the score of these frames is held to."""
+        still, video = self._bundle.require_threshold(), self.thresholds.video
+        return video if video and self.is_video(frames) else still
+
+    def score(self, templates: Floats, frames: Floats, *, video: bool | None = None) -> Floats:
         """One score for each template."""
         if not len(frames):
             return np.full(len(templates), NO_MATCH, np.float32)
+        video = self.is_video(frames) if video is None else video
         if video and self.has_aggregator:
             scores = self.aggregate(templates, frames)["score"]
         else:
-            scores = templates @ unit(frames.mean(axis=0))
+            scores = templates @ _pooled(frames, video)
         return np.where(np.isfinite(scores), scores, np.float32(NO_MATCH))
 
-    def search(self, templates: Floats, frames: Floats, *, video: bool) -> Candidates:
-        """Shortlist by cosine, mean-pooled plus the best frame's, then rank those by `score`."""
+    def search(self, templates: Floats, frames: Floats, *, video: bool | None = None) -> Candidates:
+        """Shortlist by cosine, and then rank those by `score`."""
+        video = self.is_video(frames) if video is None else video
         indexes = np.arange(len(templates))
         if len(templates) > self.shortlist and len(frames):
-            coarse = templates @ unit(frames.mean(axis=0))
+            coarse = templates @ _pooled(frames, video)
             if video and self.has_aggregator:
                 # Damaged frames drag the mean away from people whom the aggregator would find.
                 coarse += (frames @ templates.T).max(axis=0)
@@ -60,6 +99,12 @@ class Matcher:
         scores = self.score(templates[indexes], frames, video=video)
         order = np.argsort(-scores, kind="stable")
         return Candidates(indexes[order], scores[order])
+
+    def best(self, templates: Floats, frames: Floats) -> int:
+        """The first of `search`, which without an aggregator needs no shortlist."""
+        if (video := self.is_video(frames)) and self.has_aggregator:
+            return int(self.search(templates, frames).indexes[0])
+        return int((templates @ _pooled(frames, video)).argmax())
 
     def aggregate(self, templates: Floats, frames: Floats) -> Tensors:
         """The aggregator's `score` and `weights` for each template; extra frames are thinned."""
@@ -75,9 +120,15 @@ class Matcher:
         scores = np.empty((len(stills), batch), np.float32)
         weights = np.empty((len(stills), batch, self._slots), np.float32)
         for index, still in enumerate(stills):
-            outputs = self._backend.run(network, {"still": still, "frames": clip, "mask": mask})
+            outputs = self._run(network, {"still": still, "frames": clip, "mask": mask})
             scores[index], weights[index] = outputs["score"], outputs["weights"]
         return {
             "score": scores.ravel()[: len(templates)],
             "weights": weights.reshape(-1, self._slots)[: len(templates), : len(frames)],
         }
+
+
+def _pooled(frames: Floats, video: bool) -> Floats:
+    if len(frames) == 1:
+        return frames[0]
+    return unit(frames.mean(axis=0)) if video else frames[most_typical(frames)]

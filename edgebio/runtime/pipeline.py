@@ -14,14 +14,13 @@ from edgebio.errors import AcquisitionError, CheckError, InputError
 from edgebio.runtime.backend import Backend
 from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.select import BackendName, DeviceName, open_backend
-from edgebio.runtime.stream import Stream
-from edgebio.vision.acquire import CLIP_FRAMES, Acquired, acquire
 from edgebio.vision.detect import opencv_network
 from edgebio.vision.enhance import normalise
+from edgebio.vision.face import Face
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.locate import find_eyes
-from edgebio.vision.quality import check_quality
-from edgebio.vision.samples import Sample
+from edgebio.vision.stream import Cropper, Stream
+from edgebio.vision.track import CLIP_FRAMES
 
 
 class Pipeline:
@@ -30,7 +29,7 @@ class Pipeline:
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         self.bundle = bundle
         self.backend = backend
-        self.matcher = Matcher(bundle, backend)
+        self.matcher = Matcher(bundle, backend.run)
         self.detector = self._detect if DETECTOR in bundle.manifest.networks else opencv_network()
 
     @classmethod
@@ -52,55 +51,45 @@ class Pipeline:
         """The length of an embedding."""
         return self.bundle.manifest.networks[MODEL].outputs[0].shape[-1]
 
-    def embed(self, frame: Any, eyes: Eyes | tuple[float, ...] | None = None) -> Floats:
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.dimensions,)
+
+    @property
+    def face_input(self) -> FaceInput:
+        return self.bundle.face_input
+
+    def embed(self, frame: Any, eyes: Eyes | None = None) -> Floats:
         """The unit-length embedding of the one face in a frame (see `Frame.of`).
 
         Without `eyes` the face is found first. Raises `AcquisitionError` if there is none or it
         is too poor. A CUDA frame with `eyes` never visits the host, so only blankness is judged.
         """
         frame = Frame.of(frame)
-        if eyes is None:
-            return self.embed_face(frame, self.locate(frame))
-        if len(eyes) != 4:
-            raise InputError("eyes are four numbers: left_x, left_y, right_x, right_y")
-        eyes = Eyes(*map(float, eyes))
-        frame.check(eyes)
-        if frame.on_host:
-            check_quality(frame, eyes)
-        return self.embed_face(frame, eyes)
+        if eyes is not None and not frame.on_host:
+            return self.embed_face(Face.at(frame, eyes))
+        stream = Stream(self, 1)
+        stream.add(frame, eyes)
+        return stream.window.embeddings[0]
 
     def locate(self, frame: Any) -> Eyes:
         """The eye points of the one face in a frame, which must be good enough to recognise."""
-        host = self.backend.to_host(Frame.of(frame))
-        eyes = find_eyes(host, self.detector)
-        check_quality(host, eyes)
-        return eyes
+        return Stream(Cropper(self.face_input, self.detector)).push(self.to_host(Frame.of(frame)))
 
-    def embed_face(self, frame: Frame, eyes: Eyes) -> Floats:
+    def stream(self, size: int = CLIP_FRAMES, **options: Any) -> Stream:
+        """A window over a video, which tells people apart at the bundle's threshold."""
+        return Stream(self, size, threshold=self.matcher.same_person_threshold, **options)
+
+    def to_host(self, frame: Frame) -> Frame:
+        return self.backend.to_host(frame)
+
+    def embed_face(self, face: Face) -> Floats:
         """The embedding of a face whose eye points and quality the caller has checked."""
-        return self._checked(self.backend.embed(frame, eyes))
+        return self._checked(self.backend.embed(face))
 
     def embed_crops(self, crops: Floats) -> Floats:
-        """The embedding of one face's grey crops, as `vision.crop.align` gives them."""
-        return self._checked(self._infer(normalise(crops, self.bundle.face_input)))
-
-    def embed_sample(
-        self, sample: Sample, *, limit: int = CLIP_FRAMES, keep_poor: bool = False
-    ) -> Acquired:
-        """One embedding for each usable frame of a file; see `acquire`."""
-        return acquire(
-            sample,
-            self.bundle.face_input,
-            self.detector,
-            limit=limit,
-            keep_poor=keep_poor,
-            from_face=self.embed_face,
-            from_crops=self.embed_crops,
-        )
-
-    def stream(self, size: int = CLIP_FRAMES) -> Stream:
-        """A window over a live video."""
-        return Stream(self, size)
+        """The embedding of one face's crops, as `vision.crop.align` gives them."""
+        return self._checked(self._infer(normalise(crops, self.face_input)))
 
     def run(self, inputs: Tensors) -> Tensors:
         """Run the main network on named arrays; this is how a foreign model is called."""

@@ -14,7 +14,6 @@ import numpy as np
 from edgebio.access.attempt import Liveness
 from edgebio.access.decision import Policy
 from edgebio.access.door import Door
-from edgebio.access.enrolment import require_threshold
 from edgebio.arrays import Array
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import InputError, MissingError
@@ -25,6 +24,7 @@ from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop, notify
 from edgebio.service.requests import Service
 from edgebio.vision.detect import detect
+from edgebio.vision.frame import Frame
 
 if TYPE_CHECKING:
     from edgebio.service.panel import Bus
@@ -49,17 +49,17 @@ def serve(
     opened = Bundle.open(bundle)
     if opened.manifest.synthetic and not allow_demo:
         raise InputError(
-            f"{bundle} was trained on generated people and cannot guard a real door. "
+            f"{bundle} was trained on synthetic people and cannot guard a real door. "
             "For a trial, use --allow-demo"
         )
     if watch and not (camera and face_only):
         raise InputError("--watch admits by face alone. It needs --camera and --face-only")
-    require_threshold(opened)
+    opened.require_threshold()
     uids, hook = tuple(map(_uid, admins)), _load_liveness(liveness) if liveness else None
     with ExitStack() as stack:
         source = stack.enter_context(closing(Camera(camera))) if camera else None
         door = stack.enter_context(
-            Door.open(opened, gallery, key=key, policy=policy, liveness=hook)
+            Door.open(opened, gallery, key=key, policy=policy, liveness=hook, allow_demo=allow_demo)
         )
         _settle_detector(door.pipeline, needed=bool(camera))
         loop, panel = InferenceLoop(door.pipeline), None
@@ -84,7 +84,7 @@ def serve(
 def _settle_detector(pipeline: Pipeline, *, needed: bool) -> None:
     """A detector outside the bundle may need downloading, which must never stall the loop."""
     try:
-        detect(np.zeros((8, 8), np.uint8), pipeline.detector)
+        detect(Frame.of(np.zeros((8, 8), np.uint8)), pipeline.detector)
     except (InputError, MissingError) as error:
         if needed:
             raise

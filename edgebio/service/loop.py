@@ -15,6 +15,7 @@ from edgebio.arrays import Floats
 from edgebio.bundle.selftest import load_cases
 from edgebio.errors import CheckError
 from edgebio.runtime.pipeline import Pipeline
+from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
 
 T = TypeVar("T")
@@ -75,7 +76,7 @@ class InferenceLoop:
                 item[1].set_exception(error)
 
     def _embed_pattern(self) -> Floats:
-        return self._pipeline.embed_face(self._pattern, Eyes(32, 60, 64, 60))
+        return self._pipeline.embed_face(Face(self._pattern, Eyes(32, 60, 64, 60)))
 
     def _check(self) -> None:
         if not self._embed_pattern() @ self._expected > 0.999:

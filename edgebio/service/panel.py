@@ -125,14 +125,16 @@ class Panel:
             secure = self._bus.plaintext or self._device.is_sc_active()
             return secure and monotonic() - self._line.answered < STALE_SECONDS
 
-    def veto(self, decision: Decision) -> Decision:
-        """Deny someone whom the panel cannot be told about."""
+    def deliver(self, decision: Decision) -> Decision:
+        """Tell the panel of a match, or deny it if that cannot be done."""
         try:
             if not decision.card:
                 raise InputError("this person has no card. Run: edgebio gallery set-card")
             decision.card.wiegand(self._bus.wiegand)
             if not self.online:
                 raise InputError("the panel is not polling, or has another key")
+            if not self.report(decision.card):
+                raise InputError("its queue is full")
         except InputError as error:
             return Decision.denied("panel fault", error, decision.score)
         return decision

@@ -11,8 +11,8 @@ from edgebio.access.decision import Decision
 from edgebio.errors import InputError
 from edgebio.gallery.card import Card
 from edgebio.limits import MAX_NAME_LENGTH
-from edgebio.vision.acquire import CLIP_FRAMES
 from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.track import CLIP_FRAMES
 
 MAGIC = b"EBIO"
 VERSION = 1

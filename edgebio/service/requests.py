@@ -148,14 +148,12 @@ class Service:
     def _decide(
         self, card: Card | None, attempt: Attempt, gone: Callable[[], bool] = lambda: False
     ) -> Decision:
-        def veto(decision: Decision) -> Decision:
+        def deliver(decision: Decision) -> Decision:
             if self.panel and gone():
                 return Decision.denied("panel fault", "the client gave up", decision.score)
-            return self.panel.veto(decision) if self.panel else decision
+            return self.panel.deliver(decision) if self.panel else decision
 
-        decision = self.door.decide(card, attempt, veto)
-        if decision.card and self.panel and not self.panel.report(decision.card):
-            decision = Decision.denied("panel fault", "its queue is full")
+        decision = self.door.decide(card, attempt, deliver)
         if decision.reason.endswith("fault"):
             log.warning("denied, %s: %s", decision.reason, decision.detail)
         return decision

@@ -15,10 +15,10 @@ from edgebio.arrays import Array, Floats
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.files import sync, write_atomic
 from edgebio.progress import log, track
-from edgebio.vision.acquire import acquire
-from edgebio.vision.detect import Network, opencv_network
+from edgebio.vision.detect import Detector, opencv_network
 from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.samples import Sample
+from edgebio.vision.stream import Cropper, Stream
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,13 @@ def _cut_all(
     return _Index(owners, dict(skipped))
 
 
-def _cut(sample: Sample, settings: FaceInput, detector: Network) -> Floats | AcquisitionError:
+def _cut(sample: Sample, settings: FaceInput, detector: Detector) -> Floats | AcquisitionError:
     try:
         if sample.kind != "cut":
-            return acquire(sample, _widened(settings), detector).values
+            return Stream(Cropper(_widened(settings), detector)).read(sample).embeddings
         rows, columns = margins(settings)
         padding = (0, 0), (0, 0), (rows, rows), (columns, columns)
-        return np.pad(acquire(sample, settings, detector).values, padding, "reflect")
+        return np.pad(sample.read_crops(settings)[None], padding, "reflect")
     except AcquisitionError as failure:
         return failure.with_traceback(None)
     except InputError as error:

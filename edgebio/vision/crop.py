@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 
 from edgebio.arrays import Array, Floats
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.frame import Eyes
 
 LUMA_BGR = (0.114, 0.587, 0.299)
 _TAPS_AT_ONCE = 1 << 14
@@ -50,11 +51,11 @@ def region_grid(eyes: Eyes, region: Region, height: int, width: int) -> Grid:
     return Grid(*origin, across * dx, across * dy, -down * dy, down * dx)
 
 
-def align(frame: Frame, eyes: Eyes, settings: FaceInput) -> Floats:
+def align(face: Face, settings: FaceInput) -> Floats:
     """Grey crops in 0..255 from a host frame, regions x height x width, not yet enhanced."""
     size = settings.height, settings.width
-    grids = (region_grid(eyes, region, *size) for region in settings.regions)
-    return np.stack([resample(frame.image, grid, *size) for grid in grids])
+    grids = (region_grid(face.eyes, region, *size) for region in settings.regions)
+    return np.stack([resample(face.frame.image, grid, *size) for grid in grids])
 
 
 def resize(image: Array, height: int, width: int) -> Floats:

@@ -12,12 +12,14 @@ import numpy as np
 from edgebio.arrays import Array
 from edgebio.errors import MissingError
 from edgebio.files import cache_folder, write_atomic
-from edgebio.vision.frame import Eyes
+from edgebio.vision.face import Face
+from edgebio.vision.frame import Eyes, Frame
 
 SIDE = 320
 """The detector sees every frame inside one square, because engines have static shapes."""
 
 MIN_SCORE = 0.7
+_VOTING_SCORE = 0.5
 _STRIDES = (8, 16, 32)
 OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "bbox", "kps") for stride in _STRIDES]
 _URL = (
@@ -27,26 +29,42 @@ _URL = (
 _ADVICE = f"Fetch {_URL} and set EDGEBIO_DETECTOR to the file"
 _SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
-Network = Callable[[Array], Mapping[str, Array]]
+Detector = Callable[[Array], Mapping[str, Array]]
 """YuNet: from 1 x 3 x SIDE x SIDE float32 BGR in 0..255 to `OUTPUTS` by name."""
 
 
-def detect(image: Array, network: Network) -> list[Eyes]:
-    """The eye points of each face in a grey, BGR or BGRx image."""
-    blob, scale_x, scale_y = detector_input(image)
-    outputs = network(blob)
-    boxes, scores, points = [], [], []
+def detect(frame: Frame, detector: Detector) -> list[Face]:
+    """Each face in a host frame, with rough eye points."""
+    blob, *scale = detector_input(frame.image)
+    outputs, found = detector(blob), []
     for stride in _STRIDES:
         squared = (outputs[f"cls_{stride}"] * outputs[f"obj_{stride}"]).ravel()
-        for anchor in np.flatnonzero(squared >= MIN_SCORE**2):
-            cell = np.array(divmod(anchor, SIDE // stride))[::-1]
-            box = outputs[f"bbox_{stride}"].reshape(-1, 4)[anchor]
-            size = np.exp(box[2:]) * stride
-            boxes.append([*((cell + box[:2]) * stride - size / 2), *size])
-            scores.append(float(squared[anchor]))
-            points.append((outputs[f"kps_{stride}"].reshape(-1, 5, 2)[anchor, :2] + cell) * stride)
-    kept = cv2.dnn.NMSBoxes(boxes, scores, 0.0, 0.3)
-    return [Eyes(*((points[i] + 0.5) / (scale_x, scale_y) - 0.5).ravel().tolist()) for i in kept]
+        anchors = np.flatnonzero(squared > _VOTING_SCORE**2)
+        cells = np.stack(np.divmod(anchors, SIDE // stride)[::-1], axis=1)
+        boxes = outputs[f"bbox_{stride}"].reshape(-1, 4)[anchors]
+        sizes = np.exp(boxes[:, 2:])
+        points = outputs[f"kps_{stride}"].reshape(-1, 10)[anchors] + np.tile(cells, 5)
+        places = np.hstack([cells + boxes[:, :2] - sizes / 2, sizes, points]) * stride
+        found.append(np.column_stack([np.sqrt(squared[anchors]), places]))
+    scores, places = np.hsplit(np.concatenate(found), [1])
+    faces = []
+    for best in cv2.dnn.NMSBoxes(places[:, :4].tolist(), scores[:, 0].tolist(), MIN_SCORE, 0.3):
+        # Neighbouring anchors score almost alike, so rounding decides which is the best. Their
+        # weighted mean does not jump when it does.
+        overlap = (_overlap(places[:, :4], places[best, :4]) - 0.3).clip(0, 0.2)
+        weights = (scores[:, 0] - _VOTING_SCORE) ** 2 * overlap
+        pairs = (weights @ places / weights.sum()).reshape(7, 2)
+        box, landmarks = (pairs[:2] / scale).ravel(), (pairs[2:] + 0.5) / scale - 0.5
+        eyes = Eyes(*landmarks[:2].ravel().tolist())
+        faces.append(Face(frame, eyes, box, float(scores[best, 0]), landmarks))
+    return faces
+
+
+def _overlap(boxes: Array, box: Array) -> Array:
+    """Intersection over union."""
+    ends = np.minimum(boxes[:, :2] + boxes[:, 2:], box[:2] + box[2:])
+    shared = (ends - np.maximum(boxes[:, :2], box[:2])).clip(0).prod(axis=1)
+    return shared / (boxes[:, 2:].prod(axis=1) + box[2:].prod() - shared)
 
 
 def detector_input(image: Array) -> tuple[Array, float, float]:
@@ -81,7 +99,7 @@ def detector_file() -> Path:
     return path
 
 
-def opencv_network() -> Network:
+def opencv_network() -> Detector:
     """YuNet in OpenCV, for where no bundle holds it. Each thread loads it on first use."""
     local = threading.local()
 

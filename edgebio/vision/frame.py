@@ -95,11 +95,3 @@ class Frame:
             and 0 <= eyes.left_y < self.height
             and 0 <= eyes.right_y < self.height
         )
-
-    def check(self, eyes: Eyes) -> None:
-        """Refuse a caller's eye points unless this frame holds them."""
-        if not self.holds(eyes):
-            raise InputError(
-                f"eye points {tuple(eyes)} do not fit a {self.width}x{self.height} frame. "
-                "They are in pixels, and the left eye is the one on the image's left"
-            )

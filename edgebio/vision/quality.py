@@ -5,7 +5,7 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import AcquisitionError
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.face import Face
 
 MIN_EYE_DISTANCE = 20
 """Pixels."""
@@ -20,14 +20,15 @@ _THUMBNAIL = (48, 24)
 """Columns and rows: the eyes are 24 pixels apart."""
 
 
-def check_quality(frame: Frame, eyes: Eyes) -> None:
+def check_quality(face: Face) -> None:
     """Raise an `AcquisitionError` that names what is wrong with this face in a host frame."""
+    eyes = face.eyes
     if eyes.distance < MIN_EYE_DISTANCE:
         raise AcquisitionError(
             "too small",
             f"the eyes are {eyes.distance:.0f} pixels apart and need {MIN_EYE_DISTANCE}",
         )
-    look = thumbnail(frame, eyes)
+    look = thumbnail(face)
     low, high = cv2.minMaxLoc(look)[:2]
     if high < MIN_PEAK_LEVEL:
         raise AcquisitionError("too dark")
@@ -46,8 +47,9 @@ def sharpness(look: Array) -> float:
     return cv2.norm(slopes[1:], slopes[:-1]) / (cv2.norm(slopes) + 1e-6)
 
 
-def thumbnail(frame: Frame, eyes: Eyes) -> Array:
+def thumbnail(face: Face) -> Array:
     """The eye region in grey, tiny and unrotated: cheap enough to judge every frame on the host."""
+    frame, eyes = face.frame, face.eyes
     x, y = (eyes.left_x + eyes.right_x) / 2, (eyes.left_y + eyes.right_y) / 2
     reach = eyes.distance
     region = frame.image[

@@ -34,7 +34,7 @@ def refine(image: Array, eyes: Eyes) -> tuple[Eyes, float]:
     An eye that is shut or covered stays where it was.
     """
     points = np.reshape(eyes, (2, 2))
-    start, distance = points, eyes.distance
+    start, distance, trust = points, eyes.distance, 1.0
     for _ in range(3):
         axes = patch_axes(points)
         with _running:
@@ -42,8 +42,10 @@ def refine(image: Array, eyes: Eyes) -> tuple[Eyes, float]:
             logits = _network().forward().reshape(2, CELLS, CELLS)
         offsets, certainty = _peaks(logits)
         moves = np.einsum("ea,eax->ex", offsets, axes) * (certainty > 0.5)[:, None]
-        points = points + moves
-        if np.abs(moves).max() < _SETTLED * distance:
+        points = points + trust * moves
+        # The next look fades in, or a hair's difference here would move the result by all of it.
+        trust *= min(1, 3 * (np.abs(moves).max() / (_SETTLED * distance) - 1))
+        if trust <= 0:
             break
     height, width = image.shape[:2]
     points = points.clip(0, (width - 1, height - 1))

@@ -2,16 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
+from edgebio.arrays import Array, Floats, evenly
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.files import is_litter, sha256
+from edgebio.limits import MAX_VIDEO_FRAMES
+from edgebio.vision.crop import resize
 from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes
-from edgebio.vision.read import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from edgebio.vision.read import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_image, read_levels, read_video
 
 _CUT = re.compile(r"(.*)_(forehead|periocular)", re.IGNORECASE)
 
@@ -31,6 +37,29 @@ class Sample:
     @property
     def is_video(self) -> bool:
         return self.kind in ("video", "frames")
+
+    def frames(self, limit: int) -> Iterator[tuple[Array, Eyes | None]]:
+        """At most `limit` pictures, spread evenly, each with its points from `eyes.csv`."""
+        if self.kind == "video":
+            return ((pixels, self.eyes.get(self.path)) for pixels in read_video(self.path, limit))
+        if not 0 < len(self.files) <= MAX_VIDEO_FRAMES:
+            raise InputError(
+                f"{self.path}: a folder of frames holds 1 to {MAX_VIDEO_FRAMES:,} images"
+            )
+        files = (self.files[index] for index in evenly(len(self.files), limit))
+        return ((read_image(file), self.eyes.get(file)) for file in files)
+
+    def read_crops(self, face_input: FaceInput) -> Floats:
+        """A ready-cut sample, as `align` would have given it."""
+        crops = []
+        for region in face_input.regions:
+            files = [file for file in self.files if cut_region(file) == region.name]
+            if len(files) != 1:
+                raise InputError(
+                    f"{self.path}: needs exactly one matching NAME_{region.name} image"
+                )
+            crops.append(resize(read_levels(files[0]), face_input.height, face_input.width))
+        return np.stack(crops)
 
     def digests(self) -> list[str]:
         """A short hash of each file, by which a training image is known again under any name."""

@@ -10,6 +10,9 @@ from edgebio.arrays import Array
 from edgebio.vision.frame import Eyes
 
 _SIDE = 256
+_TINT = (0.85, 0.95, 1.05)
+"""Every pixel is a grey times these, which is how `is_synthetic` knows a picture again."""
+
 _EYES = np.array([[92.0, 140.0], [164.0, 140.0]])
 """Where the pupils are on the square that each face is first drawn on."""
 
@@ -28,12 +31,21 @@ def render(person: int, variation: int, width: int = 192, height: int = 192) -> 
     )
     grey: Array = cv2.warpAffine(lit, pose, (width, height), borderValue=(60,))
     grey += 2 * random.standard_normal(grey.shape, np.float32)
-    image = cv2.merge(
-        [cv2.convertScaleAbs(grey.clip(0), alpha=tint) for tint in (0.85, 0.95, 1.05)]
-    )
+    image = cv2.merge([cv2.convertScaleAbs(grey.clip(0), alpha=tint) for tint in _TINT])
     # Nobody marks a pupil exactly, and a model that expects it is useless.
     points = _EYES @ pose[:, :2].T + pose[:, 2] + random.normal(0, 0.7 * scale, (2, 2))
     return image, Eyes(*points.ravel().round(2).tolist())
+
+
+def is_synthetic(image: Array) -> bool:
+    """Whether `render` drew this picture. No photograph keeps one tint to within rounding."""
+    if image.ndim == 2:
+        return False
+    step = max(1, min(image.shape[:2]) // 24)
+    greys = image[::step, ::step, :3].reshape(-1, 3) / np.array(_TINT)
+    # In the dark any tint is within rounding of ours, and at white it is clipped.
+    telling = greys[(greys[:, 1] > 16) & (greys[:, 1] < 235)]
+    return bool(len(telling) and np.abs(np.diff(telling)).max() < 2)
 
 
 def write_people(folder: Path, people: int, samples: int, seed: int, frames: int = 0) -> None:

@@ -52,6 +52,7 @@ def serve(door, run_folder):
     with ExitStack() as stack:
 
         def start(**settings):
+            door.allow_demo = True
             service = Service(door, InferenceLoop(door.pipeline), **settings)
             thread = threading.Thread(target=service.loop.run, daemon=True)
             thread.start()

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgebio.access import enrolment
-from edgebio.access.decision import Policy
+from edgebio.access.decision import Decision, Policy
 from edgebio.access.door import Door
 from edgebio.access.one_shot import decide_once
+from edgebio.arrays import unit
 from edgebio.errors import CheckError, InputError, MissingError
 from edgebio.gallery import admin, audit
 from edgebio.gallery.card import Card
@@ -335,8 +336,87 @@ def test_blank_and_covered_clips_match_nobody(periocular_bundle, people, tmp_pat
     blank = [np.full_like(pixels, level) for level in range(100, 108)]
     covered = [random.normal(120, 6, pixels.shape).astype(np.uint8) for _ in range(8)]
     with Door.open(calibrated(periocular_bundle, tmp_path / "bundle"), tmp_path / "g.db") as door:
+        door.allow_demo = True
         door.enroll("Ada", *(people / ADA / f"{n}.png" for n in range(1, 5)))
         assert door.verify("Ada", people / ADA / "clip")
         assert door.verify("Ada", blank, eyes).reason == "no face"
         assert door.verify("Ada", covered, eyes).reason == "no match"
         assert door.identify(covered, eyes).reason == "no match"
+
+
+def test_a_long_clip_has_one_vote_and_one_share_of_a_template(door, people):
+    stills = [people / "person-05" / f"{n}.png" for n in (1, 2)]
+    report = door.enroll("Cy", people / STRANGER / "clip", *stills)
+    assert (report.embeddings, len(report.skipped)) == (2, 1)
+    assert not door.verify("Cy", people / STRANGER / "clip")
+    door.enroll("Cy", people / "person-05/clip", stills[0], replace=True)
+    clip = [door.pipeline.embed(*face(people, "person-05", f"clip/{n}.png")) for n in range(1, 9)]
+    still = door.pipeline.embed(*face(people, "person-05", "1.png"))
+    expected = unit(unit(np.sum(clip, axis=0)) + still) @ still
+    assert door.verify("Cy", stills[0]).score == pytest.approx(expected, abs=1e-5)
+
+
+def test_with_no_threshold_no_faces_are_blended(bundle, people, tmp_path):
+    set_thresholds(bundle, None, None)
+    with Door.open(bundle, tmp_path / "people.db") as door:
+        report = door.enroll("Ada", people / ADA / "clip", people / STRANGER / "clip")
+    assert (report.embeddings, len(report.skipped)) == (1, 1)
+
+
+def test_enrolment_checks_liveness_whatever_the_sample_is(door, people):
+    door.liveness = lambda faces: False
+    pixels, eyes = face(people, STRANGER)
+    for sample in (
+        people / STRANGER / "5.png",
+        pixels,
+        [pixels],
+        door.attempt().load(pixels, eyes),
+    ):
+        with pytest.raises(CheckError, match="not live"):
+            door.enroll("Cy", sample, eyes=eyes)
+    assert door.enroll("Cy", pixels, eyes=eyes, liveness=False).embeddings == 1
+
+
+def test_liveness_sees_only_the_person_who_is_matched(door, people):
+    seen = []
+    door.liveness = lambda faces: seen.extend(faces) or True
+    attempt = door.attempt()
+    for person, frames in ((STRANGER, 8), (ADA, 4)):
+        for n in range(frames):
+            attempt.add(*face(people, person, f"clip/{n + 1}.png"))
+    assert door.verify("Ada", attempt)
+    assert [f.eyes for f in seen] == [face(people, ADA, f"clip/{n}.png")[1] for n in range(1, 5)]
+
+
+def test_a_door_closes_only_a_pipeline_of_its_own(door, bundle, people):
+    with Pipeline.load(bundle) as lent:
+        Door.open(lent, door.gallery.path).close()
+        assert lent.embed(*face(people, ADA)).shape == (64,)
+    (own := reopened(door)).close()
+    with pytest.raises(InputError, match="closed"):
+        own.pipeline.embed(*face(people, ADA))
+
+
+def test_the_log_says_so_when_a_match_could_not_be_delivered(door, people):
+    def full(decision):
+        assert admin.read_log(door.gallery, 1)[0].reason == "match", "logged before it is sent"
+        return Decision.denied("panel fault", "its queue is full")
+
+    assert not door.decide("Ada", door.attempt().load(*face(people, ADA)), full)
+    assert admin.read_log(door.gallery, 1)[0].reason == "panel fault"
+
+
+def test_a_synthetic_bundle_refuses_photographs(door, bundle, shared_data, cli):
+    photograph, gallery = shared_data / "london/001/neutral.jpg", ["--gallery", door.gallery.path]
+    pixels, eyes = face(shared_data / "london", "001", "neutral.jpg")
+    for refused in (
+        lambda: door.verify("Ada", photograph),
+        lambda: door.identify(pixels, eyes),
+        lambda: door.attempt().add(pixels, eyes),
+        lambda: door.enroll("Cy", photograph),
+    ):
+        with pytest.raises(InputError, match="--allow-demo"):
+            refused()
+    for command in (["verify", bundle, "Ada"], ["identify", bundle], ["enroll", bundle, "Cy"]):
+        assert cli(*command, photograph, *gallery).returncode == 2
+        assert cli(*command, photograph, *gallery, "--allow-demo").returncode in (0, 1)

@@ -8,7 +8,7 @@ import pytest
 
 from edgebio import InputError, MissingError
 from edgebio.bench import default, power, run
-from edgebio.bench import frames as shots
+from edgebio.bench import frames as footage
 from edgebio.bench.run import bench
 from edgebio.cli.bench import show
 from edgebio.hardware.jetson import Board
@@ -20,7 +20,7 @@ from tests.hardware.boards import write_board
 @pytest.fixture
 def warm(monkeypatch):
     """Spares the second process that the cold start takes."""
-    monkeypatch.setattr(run, "cold_start", lambda pipeline, shot: (1.0, 1.0))
+    monkeypatch.setattr(run, "cold_start", lambda pipeline, given: (1.0, 1.0))
 
 
 def test_the_command_reports_plots_and_judges_a_baseline(cli, cs_vit_bundle, tmp_path):
@@ -124,9 +124,9 @@ def test_bad_frames_and_files_are_counted(cs_vit_bundle, people, tmp_path, warm)
 def test_frames_are_in_order_and_their_memory_is_capped(tmp_path, monkeypatch):
     for index in range(1, 13):
         cv2.imwrite(str(tmp_path / f"frame{index}.PNG"), render(0, 0)[0] * 0 + index)
-    monkeypatch.setattr(shots, "_HELD_BYTES", 10 * 192 * 192 * 3)
-    found = shots.load_shots(tmp_path, 100).frames
-    assert [shot.pixels.max() for shot in found] == list(range(1, 12))
+    monkeypatch.setattr(footage, "_HELD_BYTES", 10 * 192 * 192 * 3)
+    found = footage.load_footage(tmp_path, 100).frames
+    assert [given.pixels.max() for given in found] == list(range(1, 12))
 
 
 def test_a_board_s_readings_join_the_report(cs_vit_bundle, tmp_path, monkeypatch, capsys, warm):

@@ -8,13 +8,17 @@ import pytest
 from scipy.optimize import brentq
 from sklearn.metrics import roc_curve
 
-from edgebio import CheckError, InputError, Pipeline
+from edgebio import CheckError, Door, InputError, Pipeline
+from edgebio.access.decision import Policy
 from edgebio.arrays import unit
 from edgebio.bundle.folder import TRAINING_FILE, Bundle
-from edgebio.evaluation import intervals, threshold
+from edgebio.calibration import revalidate
+from edgebio.calibration.revalidate import store_thresholds
+from edgebio.evaluation import intervals
 from edgebio.evaluation.evaluate import evaluate
 from edgebio.vision.samples import list_samples
 from edgebio.vision.synthetic import write_people
+from tests.access.kit import calibrated, calibration
 
 MARKUP = '<img src=x onerror="go()">{{ 7 * 7 }}.png'
 
@@ -40,7 +44,7 @@ def bundle(cs_vit_bundle, tmp_path):
 
 
 def embed(pipeline, data):
-    return [(sample, pipeline.embed_sample(sample).values) for sample in list_samples(data)]
+    return [(sample, pipeline.stream().read(sample).embeddings) for sample in list_samples(data)]
 
 
 def eer(same, scores):
@@ -130,12 +134,12 @@ def test_keep_poor_lets_dark_frames_through(bundle, data):
     assert strict.skipped_frames == {"too dark": 1}
     assert (kept.failures, kept.skipped_frames) == ([], {})
     with pytest.raises(InputError, match="without --keep-poor"):
-        evaluate(bundle, data, keep_poor=True, set_threshold=True, false_match_rate=0.1)
+        evaluate(bundle, data, keep_poor=True, store=store_thresholds, false_match_rate=0.1)
 
 
 def test_thresholds_hold_for_each_way_that_the_door_scores(periocular_bundle, people, tmp_path):
     bundle = shutil.copytree(periocular_bundle, tmp_path / "bundle")
-    result = evaluate(bundle, people, set_threshold=True, false_match_rate=0.05)
+    result = evaluate(bundle, people, store=store_thresholds, false_match_rate=0.05)
     stored = Bundle.open(bundle).manifest.thresholds
     assert stored == result.thresholds
     pipeline = Pipeline.load(bundle)
@@ -156,25 +160,58 @@ def test_thresholds_hold_for_each_way_that_the_door_scores(periocular_bundle, pe
             assert accepted.diagonal().mean() > 0.5
 
 
-def test_videos_alone_set_both_and_stills_alone_keep_no_looser_one(bundle, ten, data, monkeypatch):
-    monkeypatch.setattr(threshold, "regate", lambda draft, samples: [])
+def test_videos_alone_set_both_and_stills_alone_remove_the_other(bundle, ten, data, monkeypatch):
+    monkeypatch.setattr(revalidate, "revalidate", lambda draft, samples: [])
     for still in data.glob("*/*.png"):
         still.unlink()
-    first = evaluate(bundle, data, set_threshold=True, false_match_rate=0.09)
+    first = evaluate(bundle, data, store=store_thresholds, false_match_rate=0.09)
     assert (first.protocol, first.still, first.thresholds.still.people) == ("video", None, 10)
     assert any("one clip and no still" in note for note in first.notes)
     shutil.rmtree(data)
     shutil.copytree(ten, data, ignore=shutil.ignore_patterns("clip"))
-    for rate, video in ((0.1, first.thresholds.video), (0.08, None)):
-        result = evaluate(bundle, data, set_threshold=True, false_match_rate=rate)
-        assert result.thresholds.video == video
+    assert first.thresholds.video
+    result = evaluate(bundle, data, store=store_thresholds, false_match_rate=0.1)
+    assert Bundle.open(bundle).manifest.thresholds.video is None
+    assert any("is removed" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("model", ["cs_vit_bundle", "periocular_bundle"])
+@pytest.mark.parametrize("video", [None, calibration((0.3, 1e-3))], ids=["stills", "both"])
+def test_clips_are_reported_as_a_door_decides_them(model, video, request, data, tmp_path):
+    """With a short clip, a frozen one, and one that changes to another person."""
+    eyes = (data / "eyes.csv").read_text().splitlines()
+    points = dict(row.split(",", 1) for row in eyes)
+    for file in data.glob("person-01/clip/[3-6].png"):
+        file.unlink()
+    swaps = [("02", n, "02", 1) for n in range(2, 7)] + [("03", n, "04", n) for n in range(4, 7)]
+    for person, frame, other, taken in swaps:
+        target, source = f"person-{person}/clip/{frame}.png", f"person-{other}/clip/{taken}.png"
+        shutil.copy(data / source, data / target)
+        points[target] = points[source]
+    (data / "eyes.csv").write_text("\n".join(map(",".join, points.items())))
+    still = calibration((0.45, 1e-3))
+    bundle = calibrated(request.getfixturevalue(model), tmp_path / "b", still=still, video=video)
+    names = [f"person-{number:02}" for number in range(1, 11)]
+    with Door.open(bundle, tmp_path / "people.db", policy=Policy(attempts=999)) as door:
+        for name in names:
+            door.enroll(name, data / name / "1.png", allow_lookalike=True)
+        decisions = [door.verify(name, data / probe / "clip") for probe in names for name in names]
+    accepted, own = np.array(list(map(bool, decisions))), np.eye(10, dtype=bool).ravel()
+    found = evaluate(bundle, data).video
+    assert accepted[~own].any() and not accepted[own].all()
+    assert found.at_threshold.false_match_rate == pytest.approx(accepted[~own].mean())
+    assert found.at_threshold.false_reject_rate == pytest.approx(1 - accepted[own].mean())
+    if not video:
+        assert found.deployed == "typical frame"
+        expected = eer(own, [decision.score for decision in decisions])
+        assert found.methods["typical frame"].rates.value.eer == pytest.approx(expected)
 
 
 def test_what_cannot_set_a_threshold_leaves_the_bundle_alone(bundle, data):
     def refused(rate, message, kind=InputError):
         before = (bundle / "manifest.json").read_bytes()
         with pytest.raises(kind, match=message):
-            evaluate(bundle, data, set_threshold=True, false_match_rate=rate)
+            evaluate(bundle, data, store=store_thresholds, false_match_rate=rate)
         assert (bundle / "manifest.json").read_bytes() == before
 
     refused(1e-3, "needs 78 people .* has 10 usable. .* --false-match-rate 0.07$")

@@ -15,7 +15,7 @@ from edgebio.graph.lowering.simplify import simplify
 from edgebio.graph.session import open_session
 from edgebio.models.cs_vit import CsVit, CsVitConfig
 from edgebio.vision.frame import Frame
-from edgebio.vision.locate import find_eyes
+from edgebio.vision.locate import find_face
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_real_bundle_carries_its_detector(
     (run / "run.json").write_text(json.dumps(stored))
     export(run, tmp_path / "bundle")
     image = read_image(shared_data / "london/001/neutral.jpg")
-    expected = find_eyes(Frame.of(image), detector)
+    expected = find_face(Frame.of(image), detector).eyes
     monkeypatch.setenv("EDGEBIO_DETECTOR", str(tmp_path / "absent"))
     np.testing.assert_allclose(
         Pipeline.load(tmp_path / "bundle", device="cpu").locate(image), expected, atol=0.05

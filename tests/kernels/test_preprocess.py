@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.synthetic import render
@@ -21,7 +22,7 @@ SMALL = FaceInput(REGIONS[:2], 32, 32, blur_scale=12)
 
 
 def check(machine, frame, eyes, crops):
-    expected = normalise(align(frame, eyes, crops), crops)
+    expected = normalise(align(Face(frame, eyes), crops), crops)
     found = machine.preprocess(frame, eyes, crops)
     assert found.min() >= 0 and found.max() <= 1
     assert np.abs(found - expected).mean(axis=(1, 2)).max() <= 1e-4

@@ -12,22 +12,8 @@ import tempfile
 from pathlib import Path
 
 from edgebio import Pipeline
-from edgebio.models.cs_vit import CsVitConfig
-from edgebio.models.periocular import PeriocularConfig
-from edgebio.vision.face_input import FaceInput
 from edgebio.vision.synthetic import render, write_people
-from tests.conftest import FOREHEAD, PERIOCULAR, _save_run
-
-MODELS = {
-    "cs-vit": (
-        CsVitConfig(size=32, patch=8, channels=32, heads=2, blocks=2, embedding=64),
-        FaceInput((FOREHEAD, PERIOCULAR), 32, 32, blur_scale=12),
-    ),
-    "periocular": (
-        PeriocularConfig(18, stages=1, grid=(2, 4), dropout=0, embedding=64, layers=1, heads=4),
-        FaceInput((PERIOCULAR,), 16, 32, enhance=False),
-    ),
-}
+from tests.runs.train import MODELS, save_run
 
 
 def edgebio(*arguments, status=0):
@@ -40,9 +26,9 @@ def edgebio(*arguments, status=0):
 def make(out, data):
     write_people(data, 30, 6, seed=7, frames=8)
     expected = {}
-    for name, (config, face) in MODELS.items():
+    for name in MODELS:
         run, bundle = out / f"{name}-run", out / f"{name}-bundle"
-        _save_run(run, config, face, 600)
+        save_run(run, name)
         edgebio("export", run, "--out", bundle)
         edgebio("evaluate", bundle, data, "--set-threshold", "--false-match-rate", 0.007)
         edgebio("calibrate", bundle, data)

@@ -20,6 +20,7 @@ from edgebio.runtime import cuda
 from edgebio.runtime.buffers import Staging
 from edgebio.runtime.frames import face_window
 from edgebio.vision.crop import align
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
 from tests.board.board import need_no_driver
 from tests.board.driver import VERSION, Driver, array_at
@@ -101,5 +102,5 @@ def test_the_face_window_holds_every_pixel_that_the_crops_read(x, y, distance, o
     eyes = Eyes(x, y, x + distance, other_y)
     rows, columns = face_window(Frame.of(NOISE), eyes, SETTINGS)
     shifted = Eyes(*(np.array(eyes) - (columns.start, rows.start) * 2))
-    found = align(Frame.of(NOISE[rows, columns]), shifted, SETTINGS)
-    np.testing.assert_allclose(found, align(Frame.of(NOISE), eyes, SETTINGS), atol=0.02)
+    found = align(Face(Frame.of(NOISE[rows, columns]), shifted), SETTINGS)
+    np.testing.assert_allclose(found, align(Face(Frame.of(NOISE), eyes), SETTINGS), atol=0.02)

@@ -15,6 +15,7 @@ from edgebio.engine.recipe import BuildRecipe
 from edgebio.export.engine import build_engine
 from edgebio.hardware.gpu import require_gpu
 from edgebio.runtime.cuda import Device
+from edgebio.vision.face import Face
 from edgebio.vision.synthetic import render
 from tests.board.board import open_board
 
@@ -62,7 +63,10 @@ def face(person, width=320, height=240):
 
 
 def agree(rig, frame, eyes, host=None):
-    return rig.gpu.embed_face(frame, eyes) @ rig.cpu.embed_face(host or frame, eyes) > 0.999
+    return (
+        rig.gpu.embed_face(Face(frame, eyes)) @ rig.cpu.embed_face(Face(host or frame, eyes))
+        > 0.999
+    )
 
 
 @pytest.mark.parametrize("layout", ["grey", "pitched bgrx", "nv12", "at the edge"])
@@ -120,7 +124,7 @@ def test_a_frame_is_one_launch_and_only_the_face_is_copied(rig, driver):
     frame = Frame.of(np.pad(image, ((0, 880), (0, 1720), (0, 0))))
     driver.calls.clear()
     driver.copied = 0
-    rig.gpu.backend.embed(frame, eyes)
+    rig.gpu.backend.embed(Face(frame, eyes))
     once = "cuCtxPushCurrent", "cuGraphLaunch", "cuStreamSynchronize", "cuCtxPopCurrent"
     assert driver.calls == dict.fromkeys(once, 1)
     assert driver.copied == 0 if driver.integrated else 0 < driver.copied < frame.pixels.size / 50
@@ -137,13 +141,13 @@ def test_every_network_matches_its_reference(rig):
 def test_threads_get_their_own_results(rig):
     faces = [face(person) for person in range(3)] * (1 if rig.driver else 200)
     with ThreadPoolExecutor(3) as pool:
-        found = list(pool.map(lambda given: rig.gpu.embed_face(*given), faces))
-    expected = np.stack([rig.cpu.embed_face(*given) for given in faces[:3]])
+        found = list(pool.map(lambda given: rig.gpu.embed_face(Face(*given)), faces))
+    expected = np.stack([rig.cpu.embed_face(Face(*given)) for given in faces[:3]])
     assert (np.stack(found) @ expected.T).argmax(axis=1).tolist() == [0, 1, 2] * (len(faces) // 3)
 
 
 def test_stages_are_timed_in_order(rig):
-    stages = rig.gpu.backend.stages(*face(1))
+    stages = rig.gpu.backend.stages(Face(*face(1)))
     assert list(stages) == ["copy", "upload", "preprocess", "inference", "download"]
     assert min(stages.values()) >= 0 and stages["preprocess"] > 0 and stages["inference"] > 0
 

@@ -14,6 +14,7 @@ from onnx.parser import parse_model
 from edgebio import CheckError, Frame, InputError, MissingError, Pipeline
 from edgebio.export.engine import build_engine
 from edgebio.export.model import export
+from edgebio.vision.face import Face
 from edgebio.vision.synthetic import render
 from tests.board.board import ROOT, open_board
 from tests.board.driver import array_at
@@ -73,7 +74,7 @@ def test_the_pycuda_example(board, tmp_path, monkeypatch):
     pycuda = SimpleNamespace(gpuarray=SimpleNamespace(to_gpu=to_gpu))
     for name in ("pycuda", "pycuda.autoprimaryctx"):
         monkeypatch.setitem(sys.modules, name, pycuda)
-    monkeypatch.setattr("edgebio.runtime.pipeline.find_eyes", lambda *_: eyes)
+    monkeypatch.setattr("edgebio.vision.locate.find_face", lambda frame, _: Face(frame, eyes))
     cv2.imwrite(str(tmp_path / "face.png"), image)
     monkeypatch.setattr(sys, "argv", ["", str(board.bundle.root), str(tmp_path / "face.png")])
     found = runpy.run_path(ROOT / "examples" / "pycuda_frame.py")["embedding"]
@@ -109,7 +110,7 @@ def test_a_foreign_model_runs_even_if_it_cannot_be_captured(foreign, monkeypatch
     with Pipeline.load(foreign.bundle) as pipeline:
         found = pipeline.run({"x": x, "y": -2 * x})
         with pytest.raises(InputError, match="foreign model"):
-            pipeline.embed_face(Frame.of(render(1, 0)[0]), render(1, 0)[1])
+            pipeline.embed_face(Face(Frame.of(render(1, 0)[0]), render(1, 0)[1]))
     np.testing.assert_allclose(found["soft"], x / (1 + x), atol=2e-3)
     np.testing.assert_array_equal(found["both"], -x)
 

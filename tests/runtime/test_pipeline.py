@@ -10,6 +10,7 @@ from edgebio.models.run import Run
 from edgebio.runtime.matcher import NO_MATCH
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
+from edgebio.vision.face import Face
 from edgebio.vision.read import read_video
 from edgebio.vision.samples import open_sample
 from edgebio.vision.synthetic import render
@@ -37,7 +38,7 @@ def stills(pipeline, people):
 def test_embedding_matches_pytorch(request, model):
     run = Run.load(request.getfixturevalue(f"{model}_run"))
     image, eyes = render(50, 0)
-    crops = normalise(align(Frame.of(image), eyes, run.info.preprocess), run.info.preprocess)
+    crops = normalise(align(Face(Frame.of(image), eyes), run.info.preprocess), run.info.preprocess)
     expected = run.embedder(torch.from_numpy(crops)[None])[0].detach().numpy()
     with Pipeline.load(request.getfixturevalue(f"{model}_bundle"), device="cpu") as pipeline:
         np.testing.assert_allclose(pipeline.embed(image, tuple(eyes)), expected, atol=1e-4)
@@ -56,7 +57,7 @@ def test_blank_input_gives_no_embedding(still_pipeline):
     with pytest.raises(AcquisitionError, match="blank"):
         still_pipeline.embed(flat, eyes)
     with pytest.raises(AcquisitionError, match="blank"):
-        still_pipeline.embed_face(Frame.of(flat), eyes)
+        still_pipeline.embed_face(Face(Frame.of(flat), eyes))
     with pytest.raises(AcquisitionError, match="blank"):
         still_pipeline.embed_crops(np.full((2, 32, 32), 9, np.float32))
 
@@ -73,8 +74,9 @@ def test_wrong_tensors_are_named(still_pipeline):
 
 
 def test_a_folder_of_frames_is_one_sample(video_pipeline, people):
-    found = video_pipeline.embed_sample(open_sample(people / "person-01" / "clip"), limit=5)
-    assert (found.values.shape, found.failures) == ((5, 64), ())
+    stream = video_pipeline.stream(5)
+    found = stream.read(open_sample(people / "person-01" / "clip"))
+    assert (found.embeddings.shape, stream.failures) == ((5, 64), [])
 
 
 @pytest.mark.parametrize("frames", [1, 7, 32])
@@ -141,13 +143,10 @@ def test_the_window_empties_when_the_track_breaks(periocular_bundle, shared_data
         for name in ("bbaf2n.mpg", "brbk7n.mpg")
     )
     stream = Pipeline.load(periocular_bundle, device="cpu").stream()
-    for breaker, left in ((first[0] * 0, 0), (np.hstack([first[0], other[0]]), 0), (other[0], 1)):
-        stream.take()
+    for breaker in (first[0] * 0, np.hstack([first[0], other[0]])):
         for frame in first:
             stream.push(frame)
         assert len(stream) == 3
-        try:
+        with pytest.raises(AcquisitionError):
             stream.push(breaker)
-        except AcquisitionError:
-            assert not left
-        assert len(stream) == left
+        assert not len(stream)

@@ -9,10 +9,11 @@ import pytest
 
 from edgebio.errors import AcquisitionError, InputError, MissingError
 from edgebio.gallery import admin
-from edgebio.runtime import stream
 from edgebio.service import requests as service_module
 from edgebio.service.camera import Camera
 from edgebio.service.protocol import Status
+from edgebio.vision import stream
+from edgebio.vision.face import Face
 from tests.access.kit import ADA, BOBS_CARD, CARD, ENROLL, VERIFY, face, wait_for
 
 
@@ -33,8 +34,7 @@ def footage(people, monkeypatch):
     def update(tracker, frame):
         if frame.image.std() < 5:
             raise AcquisitionError("no face")
-        tracker.continued = True
-        return eyes
+        return Face(frame, eyes)
 
     monkeypatch.setattr(stream.Tracker, "update", update)
     return [cv2.convertScaleAbs(pixels, alpha=1 - n / 100) for n in range(20)]

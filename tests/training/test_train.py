@@ -17,8 +17,8 @@ from edgebio.training.cache import cached_crops
 from edgebio.training.distributed import Team
 from edgebio.training.recipe import PRESETS, Augment, choose_recipe
 from edgebio.training.train import AVERAGE_POOLING, train
-from edgebio.vision.acquire import acquire
 from edgebio.vision.samples import list_samples
+from edgebio.vision.stream import Cropper, Stream
 from edgebio.vision.synthetic import write_people
 
 TINY_CS_VIT = """
@@ -160,7 +160,7 @@ def test_the_aggregator_learns_to_ignore_damaged_frames_and_to_refuse_empty_clip
 def test_cached_crops_are_the_doors_own(few, tmp_path):
     settings, samples = PRESETS["cs-vit"]["small"].preprocess, list_samples(few)[:3]
     crops = cached_crops(samples, [0, 0, 1], settings, tmp_path)
-    expected = acquire(samples[2], settings, None).values[0]
+    expected = Stream(Cropper(settings, None)).read(samples[2]).embeddings[0]
     assert [rows.tolist() for rows in crops.people] == [[0, 1], [2]]
     np.testing.assert_allclose(centre(crops.pixels[2], settings), expected, atol=0.07)
     unvaried = vary(

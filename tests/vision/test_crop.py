@@ -9,6 +9,7 @@ import edgebio
 from edgebio import Eyes, Frame, InputError
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.synthetic import render
 
@@ -33,12 +34,12 @@ def test_resampler_matches_scipy_also_past_the_edges(x, y, distance, right_y):
     image = np.random.default_rng(0).integers(256, size=(120, 160, 3), dtype=np.uint8)
     eyes = Eyes(x, y, x + distance, right_y)
     expected = scipy_cut(image @ [0.114, 0.587, 0.299], eyes)
-    np.testing.assert_allclose(align(Frame.of(image), eyes, SETTINGS)[0], expected, atol=0.02)
+    np.testing.assert_allclose(align(Face(Frame.of(image), eyes), SETTINGS)[0], expected, atol=0.02)
 
 
 def test_shrinking_does_not_alias():
     stripes = np.tile(127.5 + 127 * np.sin(np.arange(1200) * 2.1), (800, 1)).astype(np.uint8)
-    assert align(Frame.of(stripes), Eyes(350, 400, 853, 400), SETTINGS).std() < 5
+    assert align(Face(Frame.of(stripes), Eyes(350, 400, 853, 400)), SETTINGS).std() < 5
 
 
 def test_every_layout_of_a_frame_gives_the_same_crop():
@@ -54,7 +55,9 @@ def test_every_layout_of_a_frame_gives_the_same_crop():
     ]
     for frame in frames:
         np.testing.assert_allclose(
-            align(frame, eyes, SETTINGS), align(Frame.of(grey), eyes, SETTINGS), atol=1e-3
+            align(Face(frame, eyes), SETTINGS),
+            align(Face(Frame.of(grey), eyes), SETTINGS),
+            atol=1e-3,
         )
 
 
@@ -70,7 +73,7 @@ def test_what_is_no_frame_is_refused(bad):
 @pytest.mark.parametrize("eyes", [(60, 9, 20, 9), (9, 9, 9, 9), (9, 9, 100, 9), (9, np.nan, 60, 9)])
 def test_eye_points_must_fit_the_frame(eyes):
     with pytest.raises(InputError):
-        Frame.of(np.zeros((100, 100), np.uint8)).check(Eyes(*eyes))
+        Face.at(Frame.of(np.zeros((100, 100), np.uint8)), eyes)
 
 
 def paper_enhance(crop):
@@ -109,7 +112,7 @@ def test_enhancement_of_a_real_vein_image(shared_data):
 def test_a_flat_frame_gives_zeros(level, enhance):
     settings = FaceInput(SETTINGS.regions, 24, 32, enhance=enhance, pad_rows=4)
     crops = align(
-        Frame.of(np.full((99, 99, 3), level, np.uint8)), Eyes(20.3, 40, 70, 47.7), settings
+        Face(Frame.of(np.full((99, 99, 3), level, np.uint8)), Eyes(20.3, 40, 70, 47.7)), settings
     )
     np.testing.assert_array_equal(normalise(crops, settings), np.zeros((1, 32, 32)))
 

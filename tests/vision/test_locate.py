@@ -6,14 +6,15 @@ import pytest
 
 from edgebio import AcquisitionError, Eyes, Frame, MissingError, read_image
 from edgebio.vision import detect
-from edgebio.vision.acquire import acquire
 from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
-from edgebio.vision.locate import DETECT_EVERY, Tracker, find_eyes
+from edgebio.vision.locate import DETECT_EVERY, Tracker, find_face
 from edgebio.vision.quality import check_quality
 from edgebio.vision.read import read_video
 from edgebio.vision.refine import refine
 from edgebio.vision.samples import open_sample
+from edgebio.vision.stream import Cropper, Stream
 from edgebio.vision.synthetic import render
 
 
@@ -30,18 +31,24 @@ def face(shared_data):
 
 
 def test_decoding_matches_opencvs_own(face, detector):
-    reference = cv2.FaceDetectorYN.create(os.environ["EDGEBIO_DETECTOR"], "", (320, 320), 0.7)
-    np.testing.assert_allclose(
-        detect.detect(face, detector), reference.detect(face)[1][:, 4:8], atol=0.01
-    )
+    """Without its suppression OpenCV gives every anchor, of which ours is the weighted mean."""
+    model = os.environ["EDGEBIO_DETECTOR"]
+    anchors = cv2.FaceDetectorYN.create(model, "", (320, 320), 0.5, 1.0).detect(face)[1]
+    [found] = detect.detect(Frame.of(face), detector)
+    expected = np.average(anchors[:, :14], axis=0, weights=(anchors[:, 14] - 0.5) ** 2)
+    np.testing.assert_allclose([*found.box, *found.landmarks.ravel()], expected, atol=0.01)
+    assert found.score == pytest.approx(anchors[:, 14].max(), abs=1e-4)
 
 
 def test_pupils_of_people_left_out_of_the_fit(shared_data, detector):
     held_out = sorted(read_eyes_csv(shared_data / "london").items())[::3]
     errors = [
-        error(find_eyes(Frame.of(read_image(path)), detector), eyes) for path, eyes in held_out
+        error(find_face(Frame.of(read_image(path)), detector).eyes, eyes) for path, eyes in held_out
     ]
-    rough = [error(detect.detect(read_image(path), detector)[0], eyes) for path, eyes in held_out]
+    rough = [
+        error(detect.detect(Frame.of(read_image(path)), detector)[0].eyes, eyes)
+        for path, eyes in held_out
+    ]
     print(f"median error {np.median(errors):.2%}, from YuNet's {np.median(rough):.2%}")
     assert np.median(errors) <= 0.04
 
@@ -58,7 +65,7 @@ def test_refining_needs_no_detector_and_leaves_covered_eyes_alone():
 def test_no_face_and_several_faces(face, detector):
     for image, name in ((face * 0, "no face"), (np.hstack([face, face]), "several faces")):
         with pytest.raises(AcquisitionError) as caught:
-            find_eyes(Frame.of(image), detector)
+            find_face(Frame.of(image), detector)
         assert caught.value.failure == name
 
 
@@ -72,10 +79,10 @@ def test_no_face_and_several_faces(face, detector):
     ],
 )
 def test_poor_faces_are_named(face, detector, spoil, scale, name):
-    image, eyes = face, find_eyes(Frame.of(face), detector)
-    check_quality(Frame.of(image), eyes)
+    image, eyes = face, find_face(Frame.of(face), detector).eyes
+    check_quality(Face(Frame.of(image), eyes))
     with pytest.raises(AcquisitionError) as caught:
-        check_quality(Frame.of(spoil(image)), Eyes(*np.multiply(eyes, scale)))
+        check_quality(Face(Frame.of(spoil(image)), Eyes(*np.multiply(eyes, scale))))
     assert caught.value.failure == name
 
 
@@ -83,12 +90,10 @@ def test_tracking_agrees_with_detection_and_seldom_detects(shared_data, detector
     calls = []
     tracker = Tracker(lambda blob: calls.append(1) or detector(blob))
     frames = [Frame.of(pixels) for pixels in read_video(shared_data / "grid-video/bbaf2n.mpg")]
-    errors, continued = [], []
-    for frame in frames:
-        errors.append(error(tracker.update(frame), find_eyes(frame, detector)))
-        continued.append(tracker.continued)
-    assert np.median(errors) < 0.02
-    assert continued == [False] + [True] * (len(frames) - 1)
+    pairs = [(tracker.update(frame), find_face(frame, detector)) for frame in frames]
+    assert np.median([error(tracked.eyes, found.eyes) for tracked, found in pairs]) < 0.02
+    apart = [np.abs(t.landmarks - f.landmarks).max() / f.eyes.distance for t, f in pairs]
+    assert np.median(apart) < 0.05
     assert len(frames) / DETECT_EVERY <= len(calls) < len(frames) / 3
 
 
@@ -98,10 +103,6 @@ def test_a_second_face_ends_the_track_at_once(face, detector):
         tracker.update(Frame.of(np.hstack([face, wall])))
     with pytest.raises(AcquisitionError, match="several faces"):
         tracker.update(Frame.of(np.hstack([face, face])))
-    tracker.update(Frame.of(np.hstack([face, wall])))
-    assert not tracker.continued
-    tracker.update(Frame.of(np.hstack([wall, face])))
-    assert not tracker.continued
 
 
 def test_a_download_with_the_wrong_hash_is_not_kept(tmp_path, monkeypatch):
@@ -127,5 +128,6 @@ def test_a_second_face_in_a_file_voids_the_frames_before_it(face, detector, tmp_
     alone, both = np.hstack([face, face * 0]), np.hstack([face, face])
     for index, image in enumerate([alone, alone, both, alone]):
         cv2.imwrite(str(tmp_path / f"{index}.png"), image)
-    found = acquire(open_sample(tmp_path), FaceInput((Region("eyes", 2, 1, 0),), 16, 32), detector)
-    assert (len(found.values), [f.failure for f in found.failures]) == (1, ["several faces"] * 3)
+    stream = Stream(Cropper(FaceInput((Region("eyes", 2, 1, 0),), 16, 32), detector))
+    assert len(stream.read(open_sample(tmp_path))) == 1
+    assert [failure.failure for failure in stream.failures] == ["several faces"] * 3

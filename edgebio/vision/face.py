@@ -1,0 +1,44 @@
+"""One face in one frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgebio.arrays import Array
+from edgebio.errors import InputError
+from edgebio.vision.frame import Eyes, Frame
+
+
+class Face(NamedTuple):
+    """What is known of a face, in pixels. Given only eye points, it has only those."""
+
+    frame: Frame
+    eyes: Eyes
+    box: Array | None = None
+    """Left, top, width and height."""
+    score: float | None = None
+    """The detector's, from 0 to 1."""
+    landmarks: Array | None = None
+    """The detector's 5 x 2 points: the eyes, the tip of the nose and the corners of the mouth."""
+
+    @classmethod
+    def at(cls, frame: Frame, eyes: Eyes | tuple[float, ...]) -> "Face":
+        """The face at a caller's eye points, which must lie in the frame."""
+        if len(eyes) != 4:
+            raise InputError("eyes are four numbers: left_x, left_y, right_x, right_y")
+        points = Eyes(*map(float, eyes))
+        if not frame.holds(points):
+            raise InputError(
+                f"eye points {tuple(points)} do not fit a {frame.width}x{frame.height} frame. "
+                "They are in pixels, and the left eye is the one on the image's left"
+            )
+        return cls(frame, points)
+
+    def moved(self, frame: Frame, eyes: Eyes) -> "Face":
+        """This face in a later frame, with its box and landmarks shifted as the eyes were."""
+        if self.box is None or self.landmarks is None:
+            return Face(frame, eyes)
+        shift = np.subtract(eyes, self.eyes).reshape(2, 2).mean(axis=0)
+        return Face(
+            frame, eyes, self.box + np.append(shift, (0, 0)), self.score, self.landmarks + shift
+        )
