@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import msgspec
 
@@ -24,6 +23,15 @@ _OLDEST_SM = 80
 _NEWER_ASSEMBLER = "TRITON_PTXAS_BLACKWELL_PATH"
 _POINTERS = {"float16": "*fp16", "float32": "*fp32", "int32": "*i32"}
 _MAX_WORKERS = 4
+_TRITON_SETTINGS = {
+    # Every GPU gets an Orin's `mma.sync`. Hopper's `wgmma` (V3) gives wrong results at a head size
+    # of 64, and Blackwell's `tcgen05` (V5) is unproven.
+    "DISABLE_MMA_V3": "1",
+    "DISABLE_MMA_V5": "1",
+    # Line tables would put this machine's paths in every bundle.
+    "TRITON_DISABLE_LINE_INFO": "1",
+    "TRITON_DEFAULT_FP_FUSION": "1",
+}
 
 Job = tuple[Launch, int]
 
@@ -54,7 +62,7 @@ def compile_kernels(jobs: Sequence[Job]) -> list[Binary]:
         def drain(worker: Worker) -> None:
             # The workers share one iterator, so each takes the next job when it is free.
             for file in waiting:
-                binaries[file] = worker.call(_binary, *found[file])
+                binaries[file] = worker.call(_compile, *found[file])
                 content = msgspec.msgpack.encode(binaries[file])
                 write_atomic(file, hashlib.sha256(content).digest() + content)
 
@@ -65,8 +73,8 @@ def compile_kernels(jobs: Sequence[Job]) -> list[Binary]:
     return [binaries[_cache_file(*job)] for job in jobs]
 
 
-def _triton_compile(launch: Launch, sm: int) -> Any:
-    """Triton's own compiled kernel. Runs in a worker, whose environment is ours to change."""
+def _compile(launch: Launch, sm: int) -> Binary:
+    """Runs in a worker, whose environment is ours to change."""
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -78,24 +86,18 @@ def _triton_compile(launch: Launch, sm: int) -> Any:
     source = triton.compiler.ASTSource(function, signature, launch.constants, aligned)
     options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": launch.registers}
     with TemporaryDirectory() as scratch:
-        # Line tables would put this machine's paths in every bundle.
-        os.environ.update(
-            TRITON_CACHE_DIR=scratch, TRITON_DISABLE_LINE_INFO="1", TRITON_DEFAULT_FP_FUSION="1"
-        )
-        return triton.compile(source, GPUTarget("cuda", sm, 32), options)
-
-
-def _binary(launch: Launch, sm: int) -> Binary:
-    kernel = _triton_compile(launch, sm)
+        os.environ.update(_TRITON_SETTINGS, TRITON_CACHE_DIR=scratch)
+        kernel = triton.compile(source, GPUTarget("cuda", sm, 32), options)
     facts, ptx = kernel.metadata, kernel.asm["ptx"]
     assert not facts.global_scratch_size and not facts.profile_scratch_size
+    assert "wgmma" not in ptx and "tcgen05" not in ptx, "this Triton ignores DISABLE_MMA_V3 or V5"
     parameters = ptx.partition(".entry")[2].partition(")")[0].count(".param")
     return Binary(
         cubin=kernel.asm["cubin"],
         entry=facts.name,
         threads=facts.num_warps * 32,
         shared_bytes=facts.shared,
-        null_pointers=parameters - len(launch.inputs + launch.outputs),
+        null_pointers=parameters - len(types),
     )
 
 
@@ -113,7 +115,7 @@ def _cache_file(launch: Launch, sm: int) -> Path:
 
 @cache
 def _toolchain() -> str:
-    """A hash of Triton's version and of the source that reaches a cubin."""
+    """A hash of Triton's version and of the source that reaches a cubin, settings included."""
     here = Path(__file__).parent
     vision = [here.parent / "vision" / name for name in ("crop.py", "enhance.py")]
     digest = hashlib.sha256(triton_version().encode())

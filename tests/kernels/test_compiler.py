@@ -72,6 +72,22 @@ def test_products_use_tensor_cores_with_fp32_sums(base, dump, kernel):
     assert set(re.findall(r"HMMA\S+", dump(binary, "nvdisasm"))) == {"HMMA.16816.F32"}
 
 
+@pytest.mark.parametrize("sm", [87, 90, 100, 110, 120])
+def test_every_gpu_gets_an_orins_matrix_instructions(dump, monkeypatch, sm):
+    """`mma.sync` assembles to HMMA, `wgmma` to HGMMA and `tcgen05.mma` to UTCHMMA."""
+    if reason := obstacle(sm):
+        pytest.skip(reason)
+    monkeypatch.setenv("DISABLE_MMA_V3", "0")
+    monkeypatch.setenv("DISABLE_MMA_V5", "0")
+    # At a head size of 64, every product is large enough for the newer instructions.
+    block = fused(CsVitConfig(16, 2, 128, 2, 1, embedding=8))["encoder.block"]
+    half, single = compile_kernels([(block, sm), (poc("float32", 64, 121), sm)])
+    for binary, instruction in (half, "HMMA.16816.F32"), (single, "HMMA.1688.F32.TF32"):
+        code = dump(binary, "nvdisasm", "--print-code")
+        assert set(re.findall(r"(?<=\s)[A-Z]*MMA\S*", code)) == {instruction}
+        assert binary.shared_bytes <= 99 * 1024
+
+
 def test_attention_stores_nothing_but_its_result(base, dump):
     (binary,) = compile_kernels([(base["poc.attention"], 87)])
     stores = re.findall(r"STG\S+", dump(binary, "nvdisasm"))
