@@ -137,8 +137,7 @@ def head(
     total = tl.zeros((ROWS, TILE), tl.float32)
     for start in range(0, DEPTH, TILE):
         x = tl.load(stream + start + column).to(tl.float32)
-        # Read once a frame, so they should not push the stream out of the caches.
-        total += tl.load(weights + start, eviction_policy="evict_first").to(tl.float32) * x
+        total += tl.load(weights + start).to(tl.float32) * x
     tl.store(sums + row, tl.sum(total, 1))
 
 
