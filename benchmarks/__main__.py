@@ -2,16 +2,19 @@
 
 Every rival gets one core, unless `OMP_NUM_THREADS` says otherwise. `--costs` prints instead the
 time and memory of the long commands, at the usual size and at ten times it.
+
+Each row is printed once it is measured. A failure stops no other module, and the exit status is 1.
 """
 
 import os
+import traceback
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from benchmarks.timing import Cost, Row
+from benchmarks.timing import FAILED, Cost, Row
 
 MODULES = (
     "cs_vit",
@@ -39,10 +42,17 @@ def main(
     )
     _print(header)
     _print(["---"] * len(header))
+    failed = False
     for name in modules or MODULES:
-        module = import_module(f"benchmarks.{name}")
-        for line in getattr(module, "costs" if costs else "rows", list)():
-            _print(_cells(line))
+        try:
+            module = import_module(f"benchmarks.{name}")
+            for line in getattr(module, "costs" if costs else "rows", list)():
+                _print(_cells(line))
+                failed |= isinstance(line, Row) and line.result == FAILED
+        except Exception:
+            traceback.print_exc()
+            failed = True
+    raise typer.Exit(int(failed))
 
 
 def _cells(line: Row | Cost) -> list[str]:

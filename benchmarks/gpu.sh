@@ -1,6 +1,6 @@
 #!/bin/sh
 # Run every GPU test, then every GPU benchmark, from a checkout. It installs nothing.
-# It needs a CUDA build of PyTorch, pytest, hypothesis and the packages of the `export` extra.
+# It needs a CUDA build of PyTorch and the packages of the `dev` extra; pytest-timeout is optional.
 # TensorRT and its headers (TENSORRT_INCLUDE_DIR) are optional: what needs them is skipped.
 # Arguments go to pytest, and PYTHON names the interpreter.
 set -u
@@ -23,11 +23,9 @@ if not torch.cuda.is_available():
 print(torch.cuda.get_device_name(), "with torch", torch.__version__)
 END
 
-# Naming the files spares the imports of every other test.
-# shellcheck disable=SC2046
-"$python" -m pytest -q -rs -m gpu "$@" $(grep -rl --include='test_*.py' 'mark\.gpu' tests)
-tests=$?
-"$python" -m benchmarks gpu_kernels
-kernels=$?
-"$python" -m benchmarks gpu_pipeline && [ $kernels -eq 0 ] && exit $tests
-exit 1
+# Only pytest knows where a mark comes from, so it collects every file. One that does not import
+# may hold a GPU test: it fails the run, but stops nothing else.
+status=0
+"$python" -m pytest -q -rfEs -m gpu --continue-on-collection-errors "$@" || status=1
+"$python" -m benchmarks gpu_kernels gpu_pipeline || status=1
+exit $status

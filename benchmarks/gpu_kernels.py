@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from cuda.bindings import driver as cu
 
-from benchmarks.timing import Row, race
+from benchmarks.timing import Measured, Row, measure_apart, race
 from edgebio.bundle.selftest import relative_error
-from edgebio.errors import CheckError
+from edgebio.errors import CheckError, MissingError
 from edgebio.hardware.driver import call
-from edgebio.hardware.gpu import find_gpu
+from edgebio.hardware.gpu import Gpu, find_gpu
 from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.launch import Buffer
 from edgebio.kernels.poc import dft_table, poc_launch
@@ -23,7 +23,9 @@ from edgebio.models.cs_vit import PHASE_EPSILON, CsVitConfig, poc_attention
 from edgebio.runtime.cuda import Device
 
 ORIN_SMS = 8
-AGAINST = "the faster of cuFFT in a CUDA graph and torch.compile"
+_RIVALS = "the faster of cuFFT in a CUDA graph and torch.compile", "3x"
+WHOLE = Row("POC kernel, GPU", *_RIVALS)
+PROXY = Row(f"POC kernel, {ORIN_SMS} SMs of a larger GPU (a proxy)", *_RIVALS)
 
 _CALLS = 50
 """In one graph: launching it and waiting take longer than one call of the kernel."""
@@ -36,11 +38,13 @@ class GreenDevice(Device):
     """What the driver granted, since it splits a GPU only in steps of its own."""
 
     def _new_stream(self) -> Any:
+        if self.gpu.sm_count <= ORIN_SMS:
+            raise MissingError("this GPU is already that small")
         kind = cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
         whole = call(cu.cuDeviceGetDevResource, self._device, kind)
         status, parts, _, _ = cu.cuDevSmResourceSplitByCount(1, whole, 0, ORIN_SMS)
         if status:
-            raise CheckError(f"this GPU cannot be split ({status.name})")
+            raise MissingError(f"this GPU cannot be split ({status.name})")
         self.sm_count = parts[0].sm.smCount
         description = call(cu.cuDevResourceGenerateDesc, parts[:1], 1)
         flags = int(cu.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
@@ -50,30 +54,22 @@ class GreenDevice(Device):
         return call(cu.cuGreenCtxStreamCreate, context, flags, 0)
 
 
+def hardware(device: Device) -> str:
+    """What a row was measured on."""
+    if isinstance(device, GreenDevice):
+        return f"{device.sm_count} SMs of {device.gpu.name}, not a Jetson"
+    return device.gpu.name
+
+
 def rows() -> Iterator[Row]:
     """FP16, at the size of one `base` block: 16 heads of 32 x 64."""
-    whole, proxy = "POC kernel, GPU", f"POC kernel, {ORIN_SMS} SMs of a larger GPU (a proxy)"
     gpu = find_gpu() if torch.cuda.is_available() else None
-    if gpu is None:
-        yield Row(whole, AGAINST, "3x")
-        yield Row(proxy, AGAINST, "3x")
-        return
-    with closing(Device(gpu)) as device:
-        yield _row(whole, device, gpu.name)
-    if gpu.sm_count <= ORIN_SMS:
-        yield Row(proxy, AGAINST, "3x", note="this GPU is already that small")
-        return
-    try:
-        green = GreenDevice(gpu)
-    except CheckError as error:
-        yield Row(proxy, AGAINST, "3x", note=f"no green context: {error}")
-        return
-    with closing(green):
-        yield _row(proxy, green, f"{green.sm_count} SMs of {gpu.name}, not a Jetson")
+    for row, kind in (WHOLE, Device), (PROXY, GreenDevice):
+        yield measure_apart(row, _against_stock, gpu, kind) if gpu else row
 
 
-def _row(path: str, device: Device, hardware: str) -> Row:
-    with device, torch.no_grad():
+def _against_stock(gpu: Gpu, kind: type[Device]) -> Measured:
+    with closing(kind(gpu)) as device, device, torch.no_grad():
         stream = torch.cuda.ExternalStream(device.stream)
         rivals = _rivals(device)
         torch.cuda.synchronize()
@@ -85,8 +81,8 @@ def _row(path: str, device: Device, hardware: str) -> Row:
                 raise CheckError(f"{name} and cuFFT disagree, so their times mean nothing")
         times = race({name: _replayer(run, stream) for name, run in rivals.items()})
     ours, *theirs = (time / _CALLS for time in times.values())
-    note = f"{hardware}; cuFFT {theirs[0] * 1e3:.1f} us, torch.compile {theirs[1] * 1e3:.1f} us"
-    return Row(path, AGAINST, "3x", ours, min(theirs), note)
+    note = f"cuFFT {theirs[0] * 1e3:.1f} us, torch.compile {theirs[1] * 1e3:.1f} us"
+    return ours, min(theirs), f"{hardware(device)}; {note}"
 
 
 def _rivals(device: Device) -> dict[str, Callable[[], torch.Tensor]]:
@@ -125,11 +121,3 @@ def _replayer(run: Callable[[], object], stream: torch.cuda.Stream) -> Callable[
         stream.synchronize()
 
     return replay
-
-
-if __name__ == "__main__":
-    for row in rows():
-        result = "not run"
-        if row.ours_ms and row.theirs_ms:
-            result = f"{row.ours_ms * 1e3:.1f} us, {row.theirs_ms / row.ours_ms:.1f}x"
-        print(f"{row.path}: {result} (target {row.target}) {row.note}".rstrip())

@@ -5,7 +5,8 @@ The model is CS-ViT `base`, untrained, since FP16's speed does not depend on the
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,29 +16,29 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from benchmarks.gpu_kernels import ORIN_SMS, GreenDevice
+from benchmarks.gpu_kernels import ORIN_SMS, GreenDevice, hardware
 from benchmarks.stock import opencv_crops
-from benchmarks.timing import Cost, Row, command_cost, race
-from edgebio import CheckError, EdgebioError, Eyes, Frame, Pipeline
+from benchmarks.timing import Cost, Measured, Row, command_cost, measure_apart, race
+from edgebio import CheckError, EdgebioError, Eyes, Frame, MissingError, Pipeline
 from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import MODEL
+from edgebio.bundle.manifest import MODEL, Attention
 from edgebio.bundle.selftest import TOLERANCE, load_cases
 from edgebio.engine.build import open_builder
-from edgebio.engine.library import find_tensorrt, this_target
+from edgebio.engine.library import find_tensorrt
 from edgebio.engine.recipe import BuildRecipe
 from edgebio.export.engine import build_engine
 from edgebio.export.model import export
 from edgebio.hardware.gpu import Gpu, find_gpu
 from edgebio.models.cs_vit import CsVit, CsVitConfig
 from edgebio.models.run import Run, RunInfo
+from edgebio.runtime.buffers import StagedTensors
 from edgebio.runtime.cuda import Device
 from edgebio.runtime.engine_check import check_engine
 from edgebio.runtime.gpu import GpuBackend
 from edgebio.runtime.tensorrt import open_engine
 from edgebio.runtime.torch_cuda import open_torch
 from edgebio.training.recipe import choose_recipe
-from edgebio.vision.face_input import FaceInput
 from edgebio.vision.synthetic import render
 
 _STOCK = "OpenCV plus torch.compile with CUDA graphs", "2x; p99 within 1.3x of p50"
@@ -46,6 +47,9 @@ PROXY = Row(f"Frame to embedding, {ORIN_SMS} SMs of a larger GPU (a proxy)", *_S
 MAPPED = Row("Frame read in place, integrated GPU", "a copy to device memory", "never slower")
 PORTABLE = Row("Plugin engine", "the portable engine", "2x")
 OWN_DFT = Row("Plugin engine", "TensorRT's own DFT", "2x")
+
+_TAIL_CALLS = 2000
+"""Enough for a 99th percentile."""
 
 
 def rows() -> Iterator[Row]:
@@ -58,25 +62,11 @@ def rows() -> Iterator[Row]:
 
 
 def measure(gpu: Gpu, model: CsVit, bundle: Bundle) -> Iterator[Row]:
-    library = find_tensorrt()
-    tensorrt = library is not None and not library.rtx and this_target().gpu is not None
-    torch_on = partial(open_torch, bundle, "fp16", None)
-    best = partial(open_engine, bundle, build_engine(bundle)) if tensorrt else torch_on
-    yield _against_stock(WHOLE, model, bundle, best, Device(gpu), gpu.name)
-    try:
-        if gpu.sm_count <= ORIN_SMS:
-            raise CheckError("this GPU is already that small")
-        green = GreenDevice(gpu)
-    except CheckError as error:
-        yield _with(PROXY, note=str(error))
-    else:
-        hardware = f"{green.sm_count} SMs of {gpu.name}, not a Jetson"
-        yield _against_stock(PROXY, model, bundle, torch_on, green, hardware)
-    yield _mapped(gpu, best) if gpu.integrated else MAPPED
-    if tensorrt:
-        yield from _engines(gpu, model, bundle)
-    else:
-        yield from (_with(row, note="no TensorRT") for row in (PORTABLE, OWN_DFT))
+    yield measure_apart(WHOLE, _against_stock, gpu, model, bundle, Device)
+    yield measure_apart(PROXY, _against_stock, gpu, model, bundle, GreenDevice)
+    yield measure_apart(MAPPED, _against_copy, gpu, bundle)
+    yield measure_apart(PORTABLE, _against_portable, gpu, bundle)
+    yield measure_apart(OWN_DFT, _against_own_dft, gpu, model, bundle)
 
 
 def costs() -> Iterator[Cost]:
@@ -106,114 +96,131 @@ def _face() -> tuple[Frame, Eyes]:
     return Frame.of(frame), Eyes(*np.add(eyes, (460, 180) * 2).tolist())
 
 
-def _against_stock(
-    row: Row,
-    model: CsVit,
-    bundle: Bundle,
-    open_on: Callable[[Device], GpuBackend],
-    device: Device,
-    hardware: str,
-) -> Row:
+def _has_tensorrt() -> bool:
+    library = find_tensorrt()
+    return library is not None and not library.rtx
+
+
+def _open(bundle: Bundle, device: Device) -> Pipeline:
+    """On TensorRT if there is one, unless only a part of the GPU is ours."""
+    if _has_tensorrt() and not isinstance(device, GreenDevice):
+        return Pipeline(bundle, open_engine(bundle, build_engine(bundle), device))
+    return Pipeline(bundle, open_torch(bundle, "fp16", device=device))
+
+
+def _embedder(pipeline: Pipeline) -> Callable[[], Floats]:
+    """Not `Pipeline.embed`, which also judges the face's quality, as no rival does."""
+    return partial(pipeline.embed_face, *_face())
+
+
+def _against_stock(gpu: Gpu, model: CsVit, bundle: Bundle, kind: type[Device]) -> Measured:
     frame, eyes = _face()
-    with Pipeline(bundle, open_on(device)) as pipeline:
-        ours = partial(pipeline.embed_face, frame, eyes)
-        network = _stock_network(model, bundle.face_input, device.stream)
+    device = kind(gpu)
+    with _open(bundle, device) as pipeline:
+        ours, network = _embedder(pipeline), _stock_network(model, bundle, device)
         crops = opencv_crops(frame.image, eyes, bundle.face_input)
-        if pipeline.run({"crops": crops})["embedding"][0] @ network(crops) < 0.99:
+        if not pipeline.run({"crops": crops})["embedding"][0] @ network(crops) >= 0.99:
             raise CheckError("the two networks disagree, so their times mean nothing")
 
         def theirs() -> Floats:
             return network(opencv_crops(frame.image, eyes, bundle.face_input))
 
         times = race({"ours": ours, "theirs": theirs, "network": partial(network, crops)})
-        p50, p99 = np.percentile([_seconds(ours) for _ in range(2000)], (50, 99))
-        backend = pipeline.backend
+        p50, p99 = np.percentile([_seconds(ours) for _ in range(_TAIL_CALLS)], (50, 99))
     note = (
-        f"{hardware}; {backend.name}, {backend.attention}; p99 is {p99 / p50:.2f}x p50; "
-        f"their network alone takes {times['network']:.3f} ms"
+        f"{hardware(device)}; {pipeline.backend.name}, {pipeline.backend.attention}; "
+        f"p99 is {p99 / p50:.2f}x p50; their network alone takes {times['network']:.3f} ms"
     )
-    return _with(row, times["ours"], times["theirs"], note)
+    return times["ours"], times["theirs"], note
 
 
-def _stock_network(model: CsVit, settings: FaceInput, handle: int) -> Callable[[Floats], Floats]:
+def _stock_network(model: CsVit, bundle: Bundle, device: Device) -> Callable[[Floats], Floats]:
     """The compiled FP16 model with both pinned copies, all in one CUDA graph."""
-    half = CsVit(model.config).eval()
-    half.load_state_dict(model.state_dict())
-    compiled = torch.compile(half.half().cuda(), dynamic=False)
-    source = torch.zeros(1, *settings.shape).pin_memory()
-    result = torch.zeros(1, model.config.embedding).pin_memory()
-    stream, graph = torch.cuda.ExternalStream(handle), torch.cuda.CUDAGraph()
-
-    def step() -> None:
-        result.copy_(compiled(source.cuda(non_blocking=True).half()).float(), non_blocking=True)
-
-    torch.cuda.synchronize()
-    with torch.no_grad():
+    compiled = torch.compile(deepcopy(model).half().cuda(), dynamic=False)
+    network = bundle.manifest.networks[MODEL]
+    stream, graph = torch.cuda.ExternalStream(device.stream), torch.cuda.CUDAGraph()
+    device.on_close([graph, compiled].clear)  # Keeps the graph and its weights until then.
+    with device, torch.no_grad():
+        # The device owns the pinned memory. Freeing PyTorch's own records an event on each stream
+        # that used it, which aborts the process if that stream is gone.
+        pinned = StagedTensors(device, (*network.inputs, *network.outputs), shareable=False).arrays
+        source, result = pinned["crops"], pinned["embedding"]
+        source.fill(0)
+        step = partial(_infer, compiled, torch.from_numpy(source), torch.from_numpy(result))
+        torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for _ in range(3):
                 step()
         with torch.cuda.graph(graph, stream=stream):
             step()
-    held = source.numpy(), result.numpy(), compiled
+    executable = graph.raw_cuda_graph_exec()
 
     def run(crops: Floats) -> Floats:
-        held[0][...] = crops
-        with torch.cuda.stream(stream):
-            graph.replay()
-        stream.synchronize()
-        return held[1][0].copy()
+        with device:
+            source[...] = crops
+            device.launch(executable)
+            device.wait()
+            return result[0].copy()
 
     return run
 
 
-def _mapped(gpu: Gpu, open_on: Callable[[Device], GpuBackend]) -> Row:
-    with ExitStack() as stack:
-        ways = {
-            name: stack.enter_context(closing(open_on(Device(replace(gpu, integrated=mapped)))))
-            for name, mapped in (("mapped", True), ("copied", False))
-        }
-        times = race({name: partial(backend.embed, *_face()) for name, backend in ways.items()})
-    return _with(MAPPED, times["mapped"], times["copied"], gpu.name)
+def _infer(model: Callable[..., torch.Tensor], source: torch.Tensor, result: torch.Tensor) -> None:
+    result.copy_(model(source.cuda(non_blocking=True).half()).float(), non_blocking=True)
 
 
-def _engines(gpu: Gpu, model: CsVit, bundle: Bundle) -> Iterator[Row]:
-    inputs = load_cases(bundle, MODEL)[0][0]
-    stock = Bundle.open(shutil.copytree(bundle.root, bundle.root.with_name("stock")))
-    traced = torch.onnx.export(
-        model,
-        (torch.from_numpy(inputs["crops"]),),
-        input_names=["crops"],
-        output_names=["embedding"],
-        opset_version=20,
-        verbose=False,
-    )
-    with stock.edit() as draft:
-        content = traced.model_proto.SerializeToString()
-        draft.put_graph(MODEL, "fp16", "portable", content, TOLERANCE["fp16"])
+def _against_copy(gpu: Gpu, bundle: Bundle) -> Measured:
+    if not gpu.integrated:
+        raise MissingError("this GPU has memory of its own")
+    with (
+        _open(bundle, Device(gpu)) as mapped,
+        _open(bundle, Device(replace(gpu, integrated=False))) as copied,
+    ):
+        times = race({"ours": _embedder(mapped), "theirs": _embedder(copied)})
+    return times["ours"], times["theirs"], gpu.name
 
-    def opened(source: Bundle, attention: str) -> GpuBackend:
-        with open_builder(source, BuildRecipe(attention=attention), check_engine) as builder:
-            return open_engine(source, builder.build("fp16"))
 
-    for row, source, note in ((PORTABLE, bundle, ""), (OWN_DFT, stock, "; theirs is FP32")):
+def _against_portable(gpu: Gpu, bundle: Bundle) -> Measured:
+    with _engine(bundle, "plugin") as ours, _engine(bundle, "portable") as theirs:
+        return *_race_engines(bundle, ours, theirs), gpu.name
+
+
+def _against_own_dft(gpu: Gpu, model: CsVit, bundle: Bundle) -> Measured:
+    with _engine(bundle, "plugin") as ours, TemporaryDirectory() as folder:
+        stock = Bundle.open(shutil.copytree(bundle.root, Path(folder, "stock")))
+        traced = torch.onnx.export(
+            model,
+            (torch.zeros(1, *bundle.face_input.shape),),
+            input_names=["crops"],
+            output_names=["embedding"],
+            opset_version=20,
+            verbose=False,
+        )
+        with stock.edit() as draft:
+            content = traced.model_proto.SerializeToString()
+            draft.put_graph(MODEL, "fp16", "portable", content, TOLERANCE["fp16"])
         try:
-            with (
-                closing(opened(bundle, "plugin")) as ours,
-                closing(opened(source, "portable")) as theirs,
-            ):
-                rivals = {"ours": ours, "theirs": theirs}
-                times = race({name: partial(b.run, MODEL, inputs) for name, b in rivals.items()})
+            rival = _engine(stock, "portable")
         except EdgebioError as error:
-            yield _with(row, note=str(error))
-        else:
-            yield _with(row, times["ours"], times["theirs"], gpu.name + note)
+            raise MissingError(f"no stock engine, as DFT needs TensorRT 11.2: {error}") from None
+        with rival as theirs:
+            return *_race_engines(bundle, ours, theirs), f"{gpu.name}; theirs is FP32"
+
+
+def _engine(bundle: Bundle, attention: Attention) -> closing[GpuBackend]:
+    if not _has_tensorrt():
+        raise MissingError("no TensorRT")
+    with open_builder(bundle, BuildRecipe(attention=attention), check_engine) as builder:
+        return closing(open_engine(bundle, builder.build("fp16")))
+
+
+def _race_engines(bundle: Bundle, ours: GpuBackend, theirs: GpuBackend) -> tuple[float, float]:
+    arguments = MODEL, load_cases(bundle, MODEL)[0][0]
+    times = race({"ours": partial(ours.run, *arguments), "theirs": partial(theirs.run, *arguments)})
+    return times["ours"], times["theirs"]
 
 
 def _seconds(call: Callable[[], object]) -> float:
     start = perf_counter()
     call()
     return perf_counter() - start
-
-
-def _with(row: Row, ours: float | None = None, theirs: float | None = None, note: str = "") -> Row:
-    return Row(row.path, row.against, row.target, ours, theirs, note)

@@ -3,9 +3,17 @@
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from time import perf_counter
+
+from edgebio.child import isolated
+from edgebio.errors import EdgebioError, MissingError
+
+FAILED = "failed"
+
+Measured = tuple[float, float, str]
+"""Our milliseconds, theirs, and a note."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,21 @@ class Row:
     note: str = ""
     result: str = "not run"
     """Shown where there are no times."""
+
+
+def measure_apart(row: Row, measure: Callable[..., Measured], *arguments: object) -> Row:
+    """`row` as measured in a process of its own, since a GPU fault ruins or aborts its process.
+
+    A `MissingError` leaves the row "not run", and anything else fails it.
+    """
+    try:
+        ours, theirs, note = isolated("the measurement", measure, *arguments)
+    except MissingError as error:
+        return replace(row, note=str(error))
+    except EdgebioError as error:
+        print(error.__cause__ or error, file=sys.stderr)
+        return replace(row, note=str(error), result=FAILED)
+    return replace(row, ours_ms=ours, theirs_ms=theirs, note=note)
 
 
 def race(rivals: Mapping[str, Callable[[], object]], seconds: float = 3.0) -> dict[str, float]:

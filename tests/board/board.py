@@ -78,7 +78,10 @@ class Board:
         patch.setattr(export_engine, "check_engine", lambda bundle, engine: 1.0)
 
     def pretend_torch(self):
-        """CPU tensors in place of CUDA ones, with PyTorch's work queued on the pretend stream."""
+        """CPU tensors in place of CUDA ones, with PyTorch's work queued on the pretend stream.
+
+        Returns a decorator that queues any other function of tensors.
+        """
         import torch
 
         from edgebio.runtime import select, torch_program
@@ -111,17 +114,29 @@ class Board:
             current.stream = stream
             return nullcontext()
 
+        @contextmanager
+        def capture(graph, stream):
+            with use(stream):
+                graph.capture_begin(None, "global")
+                yield
+                graph.capture_end()
+
+        def queued(function):
+            return lambda *given: gpu.queue(current.stream, partial(function, *given))
+
         assert all(hasattr(torch.cuda.CUDAGraph, name) for name in vars(Graph) if name[0] != "_")
-        gpu, current, run = self.driver, SimpleNamespace(), torch_program.Program.__call__
+        gpu, current = self.driver, SimpleNamespace()
         patch = self._patch.setattr
         patch(torch, "as_tensor", as_tensor)
         patch(torch.cuda, "CUDAGraph", Graph)
-        patch(torch.cuda, "ExternalStream", lambda stream, device: stream)
+        patch(torch.cuda, "ExternalStream", lambda stream, device=None: stream)
         patch(torch.cuda, "stream", use)
-        patch(
-            torch_program.Program, "__call__", lambda p: gpu.queue(current.stream, partial(run, p))
-        )
+        patch(torch.cuda, "graph", capture)
+        patch(torch.cuda, "synchronize", lambda: None)
+        patch(torch.Tensor, "cuda", lambda tensor, *_, **__: tensor)
+        patch(torch_program.Program, "__call__", queued(torch_program.Program.__call__))
         patch(select, "_torch_has_cuda", lambda: True)
+        return queued
 
 
 @contextmanager
