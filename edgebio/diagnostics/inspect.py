@@ -15,7 +15,7 @@ from edgebio.engine.cache import engine_path, list_engines, rebuild_command, sta
 from edgebio.engine.library import this_target
 from edgebio.engine.record import Target
 from edgebio.errors import InputError, MissingError
-from edgebio.graph.precision.rewrite import Rewrite
+from edgebio.graph.edit import with_shapes
 from edgebio.kernels.store import lacks_thor
 from edgebio.recipes import Record
 from edgebio.vision.face_input import FaceInput
@@ -110,7 +110,7 @@ def _graphs(bundle: Bundle, network: str, module: Module | None) -> list[GraphRe
     graphs = bundle.manifest.networks[network].graphs
     for graph in sorted(graphs, key=lambda graph: graph.attention == "plugin"):
         path = bundle.path(graph.file)
-        parsed = Rewrite(onnx.load_from_string(path.read_bytes()))
+        parsed = with_shapes(onnx.load_from_string(path.read_bytes())).graph
         layers = layers_of(parsed)
         # A kernel's inside cannot be counted, and it does the portable graph's work.
         work = (

@@ -3,14 +3,13 @@
 from math import prod
 from typing import Literal
 
-import onnx
-from onnx.helper import tensor_dtype_to_np_dtype
+import onnx_ir as ir
 
 from edgebio.bundle.manifest import Precision
-from edgebio.graph.precision.rewrite import Rewrite, attributes, key
+from edgebio.graph.edit import key, operands, producer, sizes
 from edgebio.recipes import Record
 
-_FLOATS: dict[int, Precision] = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16"}
+_FLOATS: dict[object, Precision] = {ir.DataType.FLOAT: "fp32", ir.DataType.FLOAT16: "fp16"}
 _NO_ARITHMETIC = frozenset(
     """
     Cast Concat Constant DequantizeLinear Expand Flatten Gather Identity Pad QuantizeLinear Reshape
@@ -29,49 +28,46 @@ class LayerReport(Record, frozen=True):
     """Counted for convolutions and matrix products only."""
 
 
-def layers_of(graph: Rewrite) -> list[LayerReport]:
+def layers_of(graph: ir.Graph) -> list[LayerReport]:
     """In order. The body of a loop or a branch counts as its one node."""
     return [
-        LayerReport(
-            node.name or key(node), node.op_type, _precision(graph, node), _work(graph, node)
-        )
-        for node in graph.source.graph.node
+        LayerReport(node.name or key(node), node.op_type, _precision(node), _work(node))
+        for node in graph
         if node.op_type not in _NO_ARITHMETIC
     ]
 
 
-def bytes_moved(graph: Rewrite) -> int:
+def bytes_moved(graph: ir.Graph) -> int:
     """The least memory traffic of one run: weights at their stored width, inputs and outputs."""
-    source = graph.source.graph
     total = 0
-    for name in (*graph.constants, *(end.name for end in (*source.input, *source.output))):
-        readers = {node.op_type for node in graph.consumers[name]}
-        quantised = name in graph.constants and readers == {"QuantizeLinear"}
-        width = 1 if quantised else tensor_dtype_to_np_dtype(graph.dtype(name)).itemsize
-        total += prod(graph.shape(name)) * width
+    for value in (*graph.initializers.values(), *graph.inputs, *graph.outputs):
+        assert value.dtype is not None
+        readers = {node.op_type for node in value.consumers()}
+        quantised = value.is_initializer() and readers == {"QuantizeLinear"}
+        total += prod(sizes(value)) * (1 if quantised else value.dtype.numpy().itemsize)
     return total
 
 
-def _precision(graph: Rewrite, node: onnx.NodeProto) -> Precision | Literal["other"]:
-    makers = [graph.producers.get(name) for name in node.input[:2]]
-    if _work(graph, node) and all(m and m.op_type == "DequantizeLinear" for m in makers):
+def _precision(node: ir.Node) -> Precision | Literal["other"]:
+    if _work(node) and all(producer(value, "DequantizeLinear") for value in node.inputs[:2]):
         return "int8"
-    found = {_FLOATS.get(graph.dtype(name)) for name in (*node.input, *node.output) if name}
+    found = {_FLOATS.get(value.dtype) for value in (*operands(node), *node.outputs)}
     # A fused kernel may take float32 crops, and compute with half-precision weights.
     return "fp16" if "fp16" in found else "fp32" if "fp32" in found else "other"
 
 
-def _work(graph: Rewrite, node: onnx.NodeProto) -> int:
+def _work(node: ir.Node) -> int:
     if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"):
         return 0
-    shapes, result = [graph.shape(name) for name in node.input], prod(graph.shape(key(node)))
+    shapes, result = [sizes(value) for value in operands(node)], prod(sizes(node.outputs[0]))
     match node.op_type:
         case "Conv":
             return result * prod(shapes[1][1:])
         case "ConvTranspose":
             return prod(shapes[0]) * prod(shapes[1][1:])
         case "Einsum":
-            terms, _, kept = attributes(node)["equation"].decode().replace(" ", "").partition("->")
+            equation = node.attributes["equation"].as_string()
+            terms, _, kept = equation.replace(" ", "").partition("->")
             summed: dict[str, int] = {}
             for term, shape in zip(terms.split(","), shapes, strict=True):
                 head, _, tail = term.partition("...")
@@ -80,4 +76,4 @@ def _work(graph: Rewrite, node: onnx.NodeProto) -> int:
                 )
             kept = kept or "".join(letter for letter in summed if terms.count(letter) == 1)
             return result * prod(size for letter, size in summed.items() if letter not in kept)
-    return result * (shapes[0] or (0,))[0 if attributes(node).get("transA") else -1]
+    return result * (shapes[0] or (0,))[0 if node.attributes.get_int("transA") else -1]

@@ -5,13 +5,16 @@ Block i's attention lies between the tensors `block{i}/qkv` (streams x 3 x heads
 the plugin graph rely on those names.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
+import onnx_ir as ir
 import torch
 from torch import nn
 
 from edgebio.arrays import Array
-from edgebio.graph.builder import Builder
+from edgebio.graph.edit import Builder
 from edgebio.models.cs_vit import NORM_EPSILON, PHASE_EPSILON, Block, Branch, CsVit, CsVitConfig
 
 STREAMS = ("forehead", "periocular")
@@ -53,8 +56,8 @@ def head_weights(model: CsVit) -> tuple[Array, Array]:
 
 
 def _block(
-    graph: Builder, scope: str, block: Block, streams: list[str], config: CsVitConfig
-) -> list[str]:
+    graph: Builder, scope: str, block: Block, streams: Sequence[ir.Value], config: CsVitConfig
+) -> list[ir.Value]:
     branches = block.forehead, block.periocular
     graph.scope = scope
     qkv = _projections(graph, branches, streams, config)
@@ -82,8 +85,11 @@ def _block(
 
 
 def _projections(
-    graph: Builder, branches: tuple[Branch, Branch], streams: list[str], config: CsVitConfig
-) -> str:
+    graph: Builder,
+    branches: tuple[Branch, Branch],
+    streams: Sequence[ir.Value],
+    config: CsVitConfig,
+) -> ir.Value:
     """Each stream's q, k and v, one after another, as 6E x L values."""
     pointwise = config.kernel_size == 1
     sources = [
@@ -116,7 +122,7 @@ def _projections(
     return graph.op("Transpose", joined, perm=[1, 0]) if pointwise else joined
 
 
-def _poc(graph: Builder, qkv: str, config: CsVitConfig) -> str:
+def _poc(graph: Builder, qkv: ir.Value, config: CsVitConfig) -> ir.Value:
     """`poc_attention` for every head. Real inputs make half of the cross-spectrum enough."""
     length, groups = config.length, 2 * config.heads
     half, size = length // 2 + 1, config.channels // config.heads
@@ -124,7 +130,7 @@ def _poc(graph: Builder, qkv: str, config: CsVitConfig) -> str:
     cos, sin = np.cos(angle), np.sin(angle)
     q, k, v = (graph.reshape(part, -1, length) for part in graph.split(qkv, 3, axis=1))
 
-    def spectrum(rows: str, real: Array, imaginary: Array) -> str:
+    def spectrum(rows: ir.Value, real: Array, imaginary: Array) -> ir.Value:
         """Each channel's real and imaginary parts, as two rows."""
         return graph.reshape(
             graph.op("MatMul", rows, np.hstack([real, imaginary])), groups, 2 * size, -1

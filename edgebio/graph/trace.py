@@ -8,7 +8,7 @@ import onnx
 import torch
 from onnx_ir.passes.common import NameFixPass
 
-from edgebio.graph.builder import OPSET
+from edgebio.graph.edit import OPSET
 from edgebio.graph.lowering.real_arithmetic import real_decompositions
 
 

@@ -12,7 +12,7 @@ from edgebio.engine.cache import store, write_index
 from edgebio.engine.record import Engine, Part, Target
 from edgebio.errors import InputError
 from edgebio.export.model import export
-from edgebio.graph.precision.rewrite import Rewrite
+from edgebio.graph.edit import with_shapes
 from tests.graph.foreign_models import noise, parse, saved
 
 CONVOLUTION, TRANSFORM = 8 * 16 * 16 * 3 * 9, 2 * 8 * 16 * 16 * 16
@@ -95,4 +95,4 @@ def test_any_damaged_file_is_found(bundle):
 )
 def test_multiply_adds(node, weight, work):
     model = parse(f"g (float[2,4,5] x) => (float[?,?,?] y) {{ y = {node} }}", w=noise(*weight))
-    assert [layer.multiply_adds for layer in layers_of(Rewrite(model))] == [work]
+    assert [layer.multiply_adds for layer in layers_of(with_shapes(model).graph)] == [work]

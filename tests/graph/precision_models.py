@@ -2,16 +2,23 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from edgebio.bundle.folder import Bundle, new_bundle
 from edgebio.bundle.manifest import MODEL, Manifest
-from edgebio.graph.builder import Builder
+from edgebio.graph.edit import Builder
 from edgebio.graph.publish import add_network
 from edgebio.graph.session import open_session
 
 
 def run(model):
     return open_session(model.SerializeToString())
+
+
+def tensors(model):
+    return ir.convenience.create_value_mapping(
+        ir.from_proto(onnx.shape_inference.infer_shapes(model)).graph
+    )
 
 
 def feeds(shape, count, scale=1.0, seed=0):

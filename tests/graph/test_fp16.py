@@ -7,18 +7,17 @@ from onnx.reference import ReferenceEvaluator
 
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.selftest import relative_error
+from edgebio.graph.precision.block_list import fp32_block_list
+from edgebio.graph.precision.fallback import load_graph, shortest_prefix
 from edgebio.graph.precision.fp16 import to_fp16
-from edgebio.graph.precision.islands import delicate_nodes
-from edgebio.graph.precision.rewrite import Rewrite
-from edgebio.graph.precision.safe import fewest, load_graph
 from edgebio.graph.session import open_graph, open_rounded
-from tests.graph.precision_models import feeds, foreign_bundle, parse, perceptron, run
+from tests.graph.precision_models import feeds, foreign_bundle, parse, perceptron, run, tensors
 
 HALF, FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 
 
-def safe(model, samples):
-    half = to_fp16(model, delicate_nodes(model, samples))
+def with_block_list(model, samples):
+    half = to_fp16(model, fp32_block_list(model, samples))
     onnx.checker.check_model(half, full_check=True)
     return half
 
@@ -49,7 +48,7 @@ def test_a_magnitude_holds_at_any_scale(scale):
     [inputs] = feeds((4, 16), 1, scale)
     inputs["x"][0] = 0
     exact = run(model)(inputs)
-    assert relative_error(open_rounded(safe(model, [inputs]))(inputs), exact) < 2e-3
+    assert relative_error(open_rounded(with_block_list(model, [inputs]))(inputs), exact) < 2e-3
     assert relative_error(open_rounded(to_fp16(model, ()))(inputs), exact) == np.inf
 
 
@@ -59,7 +58,10 @@ def test_a_cross_spectrum_holds_on_inputs_louder_than_the_samples():
     )
     [loud] = feeds((4, 16), 1, 1000)
     assert (
-        relative_error(open_rounded(safe(model, feeds((4, 16), 2)))(loud), run(model)(loud)) < 2e-3
+        relative_error(
+            open_rounded(with_block_list(model, feeds((4, 16), 2)))(loud), run(model)(loud)
+        )
+        < 2e-3
     )
 
 
@@ -68,7 +70,7 @@ def test_an_epsilon_survives_on_an_input_that_no_sample_showed():
         "tiny = Constant<value_float = 1e-12>() shape = Constant<value_ints = [4, 16]>() "
         "size = ReduceL2(x) floor = Clip(size, tiny) wide = Expand(floor, shape) y = Div(x, wide)"
     )
-    rounded = open_rounded(safe(model, feeds((4, 16), 2)))
+    rounded = open_rounded(with_block_list(model, feeds((4, 16), 2)))
     assert not rounded({"x": np.zeros((4, 16), np.float32)})["y"].any()
 
 
@@ -91,11 +93,11 @@ def test_a_cancellation_within_range_is_found_by_sensitivity(tmp_path):
     )
     *seen, unseen = feeds((4, 16), 3)
     exact = run(model)(unseen)
-    assert relative_error(open_rounded(safe(model, seen))(unseen), exact) > 0.1
+    assert relative_error(open_rounded(with_block_list(model, seen))(unseen), exact) > 0.1
     bundle = foreign_bundle(tmp_path / "bundle", model, seen)
     assert relative_error(open_graph(bundle, "model", "fp16")(unseen), exact) < 2e-3
-    graph = Rewrite(load_graph(bundle, "model", "fp16"))
-    assert (graph.dtype("up"), graph.dtype("bent")) == (FLOAT, HALF)
+    graph = tensors(load_graph(bundle, "model", "fp16"))
+    assert (graph["up"].dtype, graph["bent"].dtype) == (FLOAT, HALF)
 
 
 @pytest.mark.parametrize(
@@ -113,22 +115,24 @@ def test_a_cancellation_within_range_is_found_by_sensitivity(tmp_path):
 )
 def test_operators_with_fixed_types_stay_valid(body):
     model, [inputs] = parse(body), feeds((4, 16), 1)
-    half = safe(model, [inputs])
-    assert Rewrite(half).dtype("n") == HALF or "If" in body
+    half = with_block_list(model, [inputs])
+    assert tensors(half)["n"].dtype == HALF or "If" in body
     assert relative_error(open_rounded(half)(inputs), run(model)(inputs)) < 1e-3
 
 
 def test_a_cs_vit_has_fp16_products_and_fp32_norms(cs_vit_bundle):
     half = load_graph(Bundle.open(cs_vit_bundle), "model", "fp16")
-    graph, types = Rewrite(half), {}
+    graph, types = tensors(half), {}
     for node in half.graph.node:
-        types.setdefault(node.op_type, set()).add(graph.dtype(node.output[0]))
+        types.setdefault(node.op_type, set()).add(graph[node.output[0]].dtype)
     assert types["Gemm"] == types["Conv"] == {HALF}
     assert types["LayerNormalization"] == types["Sqrt"] == types["Div"] == {FLOAT}
-    assert graph.dtype("crops") == graph.dtype("embedding") == FLOAT
+    assert graph["crops"].dtype == graph["embedding"].dtype == FLOAT
 
 
 @given(st.integers(0, 60), st.integers(1, 70))
-def test_fewest_finds_the_shortest_start(most, needed):
-    found = fewest(list(range(60)), most, lambda start: start if len(start) >= needed else None)
+def test_the_shortest_passing_prefix_is_found(most, needed):
+    found = shortest_prefix(
+        list(range(60)), most, lambda start: start if len(start) >= needed else None
+    )
     assert found == (list(range(needed)) if needed <= most else None)

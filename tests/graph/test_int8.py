@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -8,44 +10,42 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 from edgebio.bundle.selftest import relative_error
-from edgebio.graph.builder import Builder
+from edgebio.graph.edit import Builder
+from edgebio.graph.precision.block_list import fp32_block_list
 from edgebio.graph.precision.fp16 import to_fp16
 from edgebio.graph.precision.int8 import measured_tensors, to_int8
 from edgebio.graph.precision.integer import integer_kernels
-from edgebio.graph.precision.islands import delicate_nodes
 from edgebio.graph.precision.layers import quantisable_layers
-from edgebio.graph.precision.rewrite import Rewrite
 from edgebio.graph.precision.scales import clip_limits
 from edgebio.graph.session import open_integer, open_rounded
-from tests.graph.precision_models import feeds, parse, residual_network, run
+from tests.graph.precision_models import feeds, parse, residual_network, run, tensors
 
 IMAGES = feeds((1, 3, 16, 16), 9)
 
 
 def quantised(model, samples, spared=(), *, half=True):
-    model = to_fp16(model, delicate_nodes(model, samples)) if half else model
-    graph = Rewrite(model)
-    layers = [layer for n, layer in quantisable_layers(graph).items() if n not in spared]
+    model = to_fp16(model, fp32_block_list(model, samples)) if half else model
+    model = onnx.shape_inference.infer_shapes(model)
+    layers = [layer for layer in quantisable_layers(model) if layer.name not in spared]
     limits = clip_limits(model, measured_tensors(layers), samples, "minmax", 100)
-    result = to_int8(graph, layers, limits)
+    result = to_int8(model, layers, limits)
     onnx.checker.check_model(result, full_check=True)
     return result
 
 
 def test_pairs_follow_tensorrt_rules():
     model = quantised(residual_network(), IMAGES)
-    graph = Rewrite(model)
+    values = tensors(model)
     for node in model.graph.node:
         if node.op_type == "QuantizeLinear":
-            source, scale, zero = node.input
-            assert graph.dtype(scale) == graph.dtype(source) == onnx.TensorProto.FLOAT16
-            assert graph.array(zero).dtype == np.int8
-            assert not graph.array(zero).any()
-            assert graph.shape(scale) == (
-                graph.shape(source)[:1] if source in graph.constants else ()
-            )
+            source, scale, zero = (values[name] for name in node.input)
+            assert scale.dtype == source.dtype == onnx.TensorProto.FLOAT16
+            assert zero.dtype == onnx.TensorProto.INT8
+            assert not zero.const_value.numpy().any()
+            assert tuple(scale.shape) == (source.shape[:1] if source.is_initializer() else ())
     kinds = {
-        n: [graph.producers[i].op_type for i in graph.producers[n].input] for n in ("join", "sum")
+        n: [value.producer().op_type for value in values[n].producer().inputs]
+        for n in ("join", "sum")
     }
     assert kinds == {"join": ["DequantizeLinear", "Conv"], "sum": ["Conv", "DequantizeLinear"]}
 
@@ -55,6 +55,11 @@ def test_the_cpu_gets_integer_kernels_throughout():
     kinds = Counter(node.op_type for node in model.graph.node)
     assert (kinds["QLinearConv"], kinds["QLinearAdd"], kinds["MatMulIntegerToFloat"]) == (6, 1, 1)
     assert (kinds["Conv"], kinds["Gemm"], kinds["QuantizeLinear"]) == (0, 0, 2)
+
+
+def test_serving_on_a_cpu_does_not_import_onnx_ir():
+    code = "import sys, edgebio.graph.precision.integer; sys.exit('onnx_ir' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 NAMES = ["stem", "first", "second", "projection", "depthwise", "pointwise"]
@@ -95,8 +100,8 @@ def test_faint_and_dead_channels_keep_a_positive_scale():
     graph = Builder()
     graph.op("MatMul", "x", np.ones((16, 3)) * [0, 1e-7, 1], name="y")
     int8 = quantised(graph.model({"x": (4, 16)}, {"y": (4, 3)}), feeds((4, 16), 2))
-    graph = Rewrite(int8)
-    assert all((graph.array(n) > 0).all() for n in graph.constants if n.endswith("/scale"))
+    scales = [value for name, value in tensors(int8).items() if name.endswith("/scale")]
+    assert [(scale.const_value.numpy() > 0).all() for scale in scales] == [True, True]
     assert np.isfinite(open_integer(int8)(feeds((4, 16), 1)[0])["y"]).all()
 
 
@@ -107,7 +112,7 @@ def test_only_weights_are_on_the_allow_list():
         rows = graph.op("MatMul", rows, matrix, name=f"{scope}product")
     graph.op("MatMul", rows, "x", name="y")
     model = graph.model({"x": (16, 16)}, {"y": (16, 16)})
-    assert list(quantisable_layers(Rewrite(model))) == ["weights"]
+    assert [layer.name for layer in quantisable_layers(model)] == ["weights"]
 
 
 def test_methods_against_numpy():

@@ -54,17 +54,17 @@ def load_foreign(
         open_session(model.SerializeToString())
     with refusing(f"{source} does not run", "Check --shape and --samples"):
         run = open_original()
-        cases = [(_narrowed(feed), _narrowed(run(feed))) for feed in feeds]
-    _settle_outputs(model, cases)
+        cases = [(_as_float32(feed), _as_float32(run(feed))) for feed in feeds]
+    _resolve_outputs(model, cases)
     return model, cases
 
 
-def _narrowed(tensors: Tensors) -> Tensors:
+def _as_float32(tensors: Tensors) -> Tensors:
     arrays = {name: np.asarray(value) for name, value in tensors.items()}
     return {n: a.astype(np.float32) if a.dtype.kind == "f" else a for n, a in arrays.items()}
 
 
-def _settle_outputs(model: onnx.ModelProto, cases: list[Case]) -> None:
+def _resolve_outputs(model: onnx.ModelProto, cases: list[Case]) -> None:
     """Check the reference outputs, and take from them the shapes that inference missed."""
     selects = any(node.op_type in _SIZED_BY_DATA for node in model.graph.node)
     for output in model.graph.output:

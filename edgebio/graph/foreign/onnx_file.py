@@ -9,7 +9,7 @@ from onnx.external_data_helper import load_external_data_for_tensor, uses_extern
 
 from edgebio.errors import InputError
 from edgebio.graph.foreign.refusal import check_size, refusing
-from edgebio.graph.lowering.shapes import Shapes, dimensions, resize, settle_shapes
+from edgebio.graph.lowering.shapes import Shapes, dimensions, resize, resolve_shapes
 from edgebio.graph.lowering.supported import check_standard
 
 
@@ -33,7 +33,7 @@ def read_onnx(path: Path, shapes: Shapes) -> onnx.ModelProto:
         else ["?"] * len(shapes.get(value.name, (0,)))
         for value in model.graph.input
     }
-    return resize(model, settle_shapes(declared, shapes))
+    return resize(model, resolve_shapes(declared, shapes))
 
 
 def _load_external(path: Path, model: onnx.ModelProto) -> None:

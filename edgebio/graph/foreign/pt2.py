@@ -13,7 +13,7 @@ from edgebio.errors import InputError
 from edgebio.graph.foreign.pt2_archive import DTYPES, Json, read_archive
 from edgebio.graph.foreign.pt2_graph import run_graph, widened
 from edgebio.graph.foreign.refusal import refusing
-from edgebio.graph.lowering.shapes import Shapes, settle_shapes
+from edgebio.graph.lowering.shapes import Shapes, resolve_shapes
 from edgebio.graph.trace import trace
 
 _SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)")
@@ -89,8 +89,8 @@ def _inputs(stored: Json, shapes: Shapes) -> tuple[Tensor, ...]:
         name: [*map(_dimension, meta["sizes"]), *[2] * dtypes[name].is_complex]
         for name, meta in metas.items()
     }
-    settled = settle_shapes(declared, shapes)
-    for name, shape in settled.items():
+    resolved = resolve_shapes(declared, shapes)
+    for name, shape in resolved.items():
         for dim, size in zip(declared[name], shape, strict=True):
             bounds = stored["range_constraints"].get(dim, {})
             low, high = bounds.get("min_val") or 1, bounds.get("max_val") or size
@@ -102,7 +102,7 @@ def _inputs(stored: Json, shapes: Shapes) -> tuple[Tensor, ...]:
                 )
     return tuple(
         Tensor(name, str(dtypes[name].to_real()).removeprefix("torch."), shape)
-        for name, shape in settled.items()
+        for name, shape in resolved.items()
     )
 
 

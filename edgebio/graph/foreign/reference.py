@@ -11,8 +11,8 @@ from onnx.reference import ReferenceEvaluator
 from edgebio.arrays import Array
 from edgebio.bundle.manifest import Tensor
 from edgebio.bundle.selftest import Inference, Tensors
+from edgebio.graph.edit import Splice, rewrite
 from edgebio.graph.foreign.samples import read_samples
-from edgebio.graph.lowering.splice import Splice, rewrite
 from edgebio.graph.session import open_session
 
 CASES = 3
@@ -58,4 +58,4 @@ def _in_double(splice: Splice) -> list[ir.Value] | None:
     if node.op_type != "DFT":
         return None
     wide = splice.op("Cast", node.inputs[0], to=ir.DataType.DOUBLE)
-    return [splice.op("CastLike", splice.again(node, wide, *node.inputs[1:]), node.inputs[0])]
+    return [splice.op("CastLike", splice.copy(node, wide, *node.inputs[1:]), node.inputs[0])]

@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 
 from edgebio.errors import InputError
-from edgebio.graph.lowering.splice import Splice, constant, rewrite
+from edgebio.graph.edit import Splice, constant, rewrite
 
 
 def fold_batch_norm(model: onnx.ModelProto) -> onnx.ModelProto:

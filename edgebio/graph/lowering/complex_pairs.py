@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from edgebio.graph.lowering.splice import Splice, constant, operand, producer, rewrite, static_shape
+from edgebio.graph.edit import Splice, constant, operand, producer, rewrite, static_shape
 
 POINTWISE = {"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Identity"}
 _REDUCTIONS = {"ReduceSum", "ReduceMean", "ReduceL2", "ReduceSumSquare"}
@@ -45,7 +45,7 @@ def _rule(splice: Splice) -> list[ir.Value] | None:
         kind = "Expand" if node.op_type == "Expand" else "Reshape"
         return _join(splice, [splice.op(kind, part, [*result[:-1], 1]) for part in pair])
     if axes is not None and last not in axes:
-        return _join(splice, [splice.again(node, part, *node.inputs[1:]) for part in pair])
+        return _join(splice, [splice.copy(node, part, *node.inputs[1:]) for part in pair])
     return None
 
 
@@ -61,7 +61,7 @@ def _each_part(splice: Splice, result: tuple[int, ...]) -> list[ir.Value] | None
         _joined(value) or (slice_pair(splice, value) if shape and shape[-1] == 2 else [value] * 2)
         for value, shape in zip(node.inputs, shapes, strict=True)
     ]
-    return _join(splice, [splice.again(node, *operands) for operands in zip(*columns, strict=True)])
+    return _join(splice, [splice.copy(node, *operands) for operands in zip(*columns, strict=True)])
 
 
 def _across_pair(splice: Splice, pair: Pair, result: tuple[int, ...]) -> list[ir.Value] | None:

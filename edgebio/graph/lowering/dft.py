@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from edgebio.arrays import Array
 from edgebio.errors import InputError
+from edgebio.graph.edit import Splice, operand, rewrite, static_shape
 from edgebio.graph.lowering.complex_pairs import slice_pair
 from edgebio.graph.lowering.fourier import Signal, resized, transform
-from edgebio.graph.lowering.splice import Splice, operand, rewrite, static_shape
 
 
 def lower_dft(model: onnx.ModelProto) -> onnx.ModelProto:

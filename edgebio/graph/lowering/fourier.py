@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgebio.arrays import Array
-from edgebio.graph.lowering.splice import Splice
+from edgebio.graph.edit import Splice
 
 _DENSE_LENGTH = 256
 """No matrix has a longer side, so constants grow only in proportion to the length."""

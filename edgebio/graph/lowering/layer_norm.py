@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from edgebio.arrays import Array
-from edgebio.graph.lowering.splice import Splice, constant, operand, producer, rewrite, static_shape
+from edgebio.graph.edit import Splice, constant, operand, producer, rewrite, static_shape
 
 Value = ir.Value | None
 Axes = tuple[int, ...]
@@ -66,7 +66,7 @@ def _absorb(splice: Splice) -> list[ir.Value] | None:
             continue
         array = (array + np.zeros_like(scale)).reshape(scale.shape)
         affine = (scale * array, bias * array) if node.op_type == "Mul" else (scale, bias + array)
-        return [splice.again(norm, norm.inputs[0], *affine)]
+        return [splice.copy(norm, norm.inputs[0], *affine)]
     return None
 
 

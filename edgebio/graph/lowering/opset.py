@@ -5,8 +5,7 @@ import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
 
-from edgebio.graph.builder import IR_VERSION, OPSET
-from edgebio.graph.lowering.splice import with_shapes
+from edgebio.graph.edit import IR_VERSION, OPSET, with_shapes
 
 # TensorRT lacks the first two. The last changed its meaning in 21, and ONNX refuses the older one.
 _WRITTEN_OUT = {"AffineGrid", "CenterCropPad", "GroupNormalization"}

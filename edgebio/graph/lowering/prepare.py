@@ -3,16 +3,17 @@
 import onnx
 import onnx_ir as ir
 
-from edgebio.graph.builder import OPSET
+from edgebio.graph.edit import OPSET
 from edgebio.graph.lowering.batch_norm import fold_batch_norm
-from edgebio.graph.lowering.complex_leftovers import drop_last_axis, drop_zero_parts
 from edgebio.graph.lowering.complex_pairs import split_pairs
 from edgebio.graph.lowering.dft import lower_dft
 from edgebio.graph.lowering.float32 import DOUBLES, HALVES, to_float32
+from edgebio.graph.lowering.last_axis import drop_last_axis
 from edgebio.graph.lowering.layer_norm import fuse_layer_norm
 from edgebio.graph.lowering.opset import to_opset
 from edgebio.graph.lowering.simplify import simplify
 from edgebio.graph.lowering.supported import check_standard
+from edgebio.graph.lowering.zero_parts import drop_zero_parts
 
 
 def prepare(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -35,7 +35,7 @@ def interface(values: Iterable[onnx.ValueInfoProto]) -> tuple[Tensor, ...]:
     )
 
 
-def settle_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[str, tuple[int, ...]]:
+def resolve_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[str, tuple[int, ...]]:
     """A shape for every input. One that is not given takes named dimensions from those that are."""
     named: dict[int | str, int] = {}
     for name, shape in given.items():
@@ -65,14 +65,14 @@ def settle_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[str
             f"the model has dynamic dimensions ({', '.join(sizes)}) and an engine needs fixed "
             f"ones. Put numbers in: {' '.join(flags)}"
         )
-    settled = {name: tuple(map(int, dims)) for name, dims in shapes.items()}
-    for name, shape in settled.items():
+    resolved = {name: tuple(map(int, dims)) for name, dims in shapes.items()}
+    for name, shape in resolved.items():
         if prod(shape) > MAX_INPUT_VALUES:
             raise InputError(
                 f"{name} ({_spell(shape)}) is past the limit of {MAX_INPUT_VALUES:,} values. "
                 "Use a smaller shape"
             )
-    return settled
+    return resolved
 
 
 def resize(model: onnx.ModelProto, shapes: Shapes) -> onnx.ModelProto:

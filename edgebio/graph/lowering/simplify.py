@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from edgebio.graph.lowering.splice import with_shapes
+from edgebio.graph.edit import with_shapes
 
 _SKIPPED = [
     # These make operators that only ONNX Runtime has.

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from edgebio.errors import InputError
-from edgebio.graph.lowering.splice import constant, operand, static_shape
+from edgebio.graph.edit import constant, operand, static_shape
 
 _ABSENT = frozenset(
     """

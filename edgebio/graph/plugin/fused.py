@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+import onnx_ir as ir
 
 from edgebio.arrays import Array
-from edgebio.graph.builder import IR_VERSION, OPSET
 from edgebio.graph.cs_vit import STREAMS, head_weights
-from edgebio.graph.plugin.nodes import declare_plugins
+from edgebio.graph.edit import Builder, initializer
+from edgebio.graph.plugin.nodes import kernel_node
 from edgebio.kernels.encoder import Encoder, Step
-from edgebio.kernels.launch import plugin_node
 from edgebio.models.cs_vit import NORM_EPSILON, PHASE_EPSILON, CsVit
 
 
@@ -21,22 +20,18 @@ def fused_graph(model: CsVit) -> onnx.ModelProto | None:
     encoder = Encoder(config.heads, config.channels // config.heads, config.length)
     if config.kernel_size > 1 or not encoder.fits:
         return None
-    nodes, constants, source = [], {}, "crops"
+    graph = Builder()
+    source = graph.value("crops")
+    constants: dict[str, ir.Value] = {}
     for name, (launch, arrays) in _steps(model, encoder):
         # Every block reads the same table.
         named = {key if key == "table" else f"{name}/{key}": arrays[key] for key in arrays}
-        nodes.append(plugin_node(launch, f"{name}/kernel", [source, *named], name))
-        constants.update(named)
-        source = name
-    shapes = {"crops": (1, 2, config.size, config.size), "embedding": (1, config.embedding)}
-    crops, embedding = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
-        for name, shape in shapes.items()
+        weights = [constants.setdefault(key, initializer(key, named[key])) for key in named]
+        graph.nodes.append(kernel_node(launch, f"{name}/kernel", [source, *weights], name))
+        source = graph.nodes[-1].outputs[0]
+    return graph.model(
+        {"crops": (1, 2, config.size, config.size)}, {"embedding": (1, config.embedding)}
     )
-    weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    graph = helper.make_graph(nodes, "edgebio", [crops], [embedding], weights)
-    opsets = [helper.make_opsetid("", OPSET)]
-    return declare_plugins(helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION))
 
 
 def _steps(model: CsVit, encoder: Encoder) -> Iterator[tuple[str, Step]]:

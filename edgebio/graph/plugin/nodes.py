@@ -1,11 +1,13 @@
-"""Put the POC kernel in place of a portable graph's attention, and declare plugin nodes."""
+"""Put the POC kernel in place of a portable graph's attention."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import helper
+import onnx_ir as ir
 
-from edgebio.graph.precision.rewrite import Rewrite, key
-from edgebio.kernels.launch import DOMAIN, Buffer, node_launch, plugin_node
+from edgebio.graph.edit import initializer, key, serialise, sizes, with_shapes
+from edgebio.kernels.launch import DOMAIN, Buffer, Launch, plugin_node
 from edgebio.kernels.poc import dft_table, poc_fits, poc_launch
 
 
@@ -14,35 +16,31 @@ def with_poc_nodes(portable: onnx.ModelProto, epsilon: float) -> onnx.ModelProto
 
     None if the kernel does not take heads of this shape.
     """
-    graph = Rewrite(portable)
-
-    def buffer(name: str) -> Buffer:
-        dtype = helper.tensor_dtype_to_np_dtype(graph.dtype(name))
-        return Buffer.of(np.empty(graph.shape(name), dtype))
-
+    parsed = with_shapes(portable)
+    values = ir.convenience.create_value_mapping(parsed.graph)
     # Not by the name `attended`: with one head, that is a reshape which simplifying removes.
-    last = {n.name.partition("/")[0]: key(n) for n in portable.graph.node if "/poc/" in n.name}
-    for node in portable.graph.node:
-        block = node.name.partition("/")[0]
-        if last.get(block) == key(node):
-            qkv = buffer(f"{block}/qkv")
-            if not poc_fits(qkv):
-                return None
-            table = graph.constant(f"dft/{qkv.dtype}", dft_table(qkv.shape[-1]).astype(qkv.dtype))
-            launch = poc_launch(qkv, buffer(key(node)), epsilon)
-            node = plugin_node(launch, f"{block}/poc/kernel", [f"{block}/qkv", table], key(node))
-        graph.nodes.append(node)
-    return declare_plugins(graph.finish())
+    last = {str(n.name).partition("/")[0]: n for n in parsed.graph if "/poc/" in str(n.name)}
+    tables: dict[str, ir.Value] = {}
+    for block, node in last.items():
+        source = values[f"{block}/qkv"]
+        if not poc_fits(qkv := _buffer(source)):
+            return None
+        table = initializer(f"dft/{qkv.dtype}", dft_table(qkv.shape[-1]).astype(qkv.dtype))
+        inputs = [source, tables.setdefault(qkv.dtype, table)]
+        launch = poc_launch(qkv, _buffer(node.outputs[0]), epsilon)
+        node.append(kernel := kernel_node(launch, f"{block}/poc/kernel", inputs, key(node)))
+        node.outputs[0].replace_all_uses_with(kernel.outputs[0])
+    return serialise(parsed)
 
 
-def declare_plugins(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Import the plugins' domain and state their outputs, which ONNX cannot infer. In place."""
-    model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
-    for node in model.graph.node:
-        if node.domain == DOMAIN and key(node) != model.graph.output[0].name:
-            (result,) = node_launch(node).outputs
-            dtype = helper.np_dtype_to_tensor_dtype(np.dtype(result.dtype))
-            model.graph.value_info.append(
-                helper.make_tensor_value_info(key(node), dtype, result.shape)
-            )
-    return model
+def kernel_node(launch: Launch, name: str, inputs: Sequence[ir.Value], output: str) -> ir.Node:
+    """The plugin node that runs `launch`. It states its output's type, which ONNX cannot infer."""
+    proto, (result,) = plugin_node(launch, name, [], output), launch.outputs
+    value = ir.val(output, ir.DataType.from_numpy(np.dtype(result.dtype)), result.shape)
+    attributes = map(ir.serde.deserialize_attribute, proto.attribute)
+    return ir.Node(DOMAIN, proto.op_type, inputs, attributes, outputs=[value], name=name)
+
+
+def _buffer(value: ir.Value) -> Buffer:
+    assert value.dtype is not None
+    return Buffer.of(np.empty(sizes(value), value.dtype.numpy()))

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from edgebio.arrays import Array
-from edgebio.bundle.selftest import Tensors
-from edgebio.graph.precision.rewrite import Rewrite
+from edgebio.bundle.selftest import Inference, Tensors
+from edgebio.graph.edit import Builder, serialise
 from edgebio.graph.session import open_session
 
 BINS = 1024
@@ -17,18 +18,9 @@ def peaks(
     model: onnx.ModelProto, samples: Iterable[Tensors], names: Collection[str]
 ) -> dict[str, float]:
     """The largest magnitude that each named tensor reaches."""
-    graph = Rewrite(model)
-    graph.nodes.extend(model.graph.node)
     if not names:
         return {}
-    outputs = [
-        graph.add(
-            "ReduceMax", [graph.add("Abs", [name], f"{name}/abs")], f"{name}/peak", keepdims=0
-        )
-        for name in names
-    ]
-    run = open_session(graph.finish(outputs).SerializeToString())
-    highest = np.zeros(len(names))
+    run, highest = _open_magnitudes(model, names, peak=True), np.zeros(len(names))
     for sample in samples:
         highest = np.maximum(highest, list(run(sample).values()))
     return dict(zip(names, highest.tolist(), strict=True))
@@ -38,10 +30,7 @@ def histograms(
     model: onnx.ModelProto, samples: Iterable[Tensors], limits: Mapping[str, float]
 ) -> dict[str, Array]:
     """Counts of each tensor's magnitudes in `BINS` equal bins up to its limit, less the zeros."""
-    graph = Rewrite(model)
-    graph.nodes.extend(model.graph.node)
-    outputs = [graph.add("Abs", [name], f"{name}/abs") for name in limits]
-    run = open_session(graph.finish(outputs).SerializeToString())
+    run = _open_magnitudes(model, limits, peak=False)
     counts = {name: np.zeros(BINS, np.int64) for name in limits}
     for sample in samples:
         for name, values in zip(limits, run(sample).values(), strict=True):
@@ -49,3 +38,15 @@ def histograms(
             counts[name] += np.bincount(bins.clip(0, BINS - 1, out=bins), minlength=BINS)
             counts[name][0] -= np.count_nonzero(values == 0)
     return counts
+
+
+def _open_magnitudes(model: onnx.ModelProto, names: Iterable[str], *, peak: bool) -> Inference:
+    """The model with the named tensors' magnitudes as its outputs, or only the peak of each."""
+    parsed, builder = ir.from_proto(model), Builder("magnitudes/")
+    values = ir.convenience.create_value_mapping(parsed.graph, include_subgraphs=False)
+    outputs = [builder.op("Abs", values[name]) for name in names]
+    if peak:
+        outputs = [builder.op("ReduceMax", value, keepdims=0) for value in outputs]
+    parsed.graph.extend(builder.nodes)
+    parsed.graph.outputs[:] = outputs
+    return open_session(serialise(parsed).SerializeToString())

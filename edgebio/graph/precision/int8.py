@@ -5,16 +5,12 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
-from onnx.helper import tensor_dtype_to_np_dtype
+import onnx_ir as ir
 
 from edgebio.arrays import Array
+from edgebio.graph.edit import initializer, key, new_node, operands, serialise
+from edgebio.graph.precision.integer import LEVELS, OUTPUT_LIMITS
 from edgebio.graph.precision.layers import Layer
-from edgebio.graph.precision.rewrite import Rewrite, key
-
-LEVELS = 127
-
-OUTPUT_LIMITS = "edgebio.output_limits"
-"""The metadata key of each INT8 convolution's output range, which only a CPU needs."""
 
 
 def measured_tensors(layers: Collection[Layer]) -> list[str]:
@@ -24,49 +20,52 @@ def measured_tensors(layers: Collection[Layer]) -> list[str]:
 
 
 def to_int8(
-    graph: Rewrite, layers: Collection[Layer], limits: Mapping[str, float]
+    model: onnx.ModelProto, layers: Collection[Layer], limits: Mapping[str, float]
 ) -> onnx.ModelProto:
     """The graph with Q/DQ on both inputs of `layers`, and on the skip side of their residuals.
 
+    Needs the types in `value_info`, as `to_fp16` leaves them.
     Every tensor keeps its name and type, and a scale has the type of the tensor that it scales.
     """
-    graph = graph.afresh()
+    parsed = ir.from_proto(model)
     by_name = {layer.name: layer for layer in layers}
     skips = dict(layer.skip for layer in layers if layer.skip)
-    pairs: dict[tuple[str, int | None], str] = {}
+    pairs: dict[str, ir.Value] = {}
 
-    def pair(name: str, axis: int | None = None) -> str:
-        if (name, axis) not in pairs:
-            limit = (
-                np.float64(limits[name])
-                if axis is None
-                else _channel_peaks(graph.array(name), axis)
-            )
-            stem, options = (name, {}) if axis is None else (f"{name}/{axis}", {"axis": axis})
-            scale = _scale(limit, tensor_dtype_to_np_dtype(graph.dtype(name)))
+    def quantise(node: ir.Node, index: int, axis: int | None = None) -> None:
+        value = operands(node)[index]
+        name = str(value.name)
+        stem, options = (name, {}) if axis is None else (f"{name}/{axis}", {"axis": axis})
+        if stem not in pairs:
+            assert value.dtype is not None
+            limit = np.array(limits[name]) if axis is None else _channel_peaks(value, axis)
+            scale = _scale(limit, value.dtype.numpy())
             zero = np.zeros(scale.shape, np.int8)
-            grid = graph.constant(f"{stem}/scale", scale), graph.constant(f"{stem}/zero", zero)
-            levels = graph.add("QuantizeLinear", [name, *grid], f"{stem}/q", **options)
-            pairs[name, axis] = graph.add(
-                "DequantizeLinear", [levels, *grid], f"{stem}/dq", **options
-            )
-        return pairs[name, axis]
+            grid = initializer(f"{stem}/scale", scale), initializer(f"{stem}/zero", zero)
+            q = new_node("QuantizeLinear", [value, *grid], f"{stem}/q", **options)
+            dq = new_node("DequantizeLinear", [*q.outputs, *grid], f"{stem}/dq", **options)
+            node.prepend([q, dq])
+            pairs[stem] = dq.outputs[0]
+        node.replace_input_with(index, pairs[stem])
 
-    for node in graph.source.graph.node:
-        inputs = [pair(name) if name == skips.get(key(node)) else name for name in node.input]
+    for node in list(parsed.graph):
         if layer := by_name.get(key(node)):
-            inputs[:2] = pair(layer.input), pair(layer.weight, layer.axis)
-        graph.copy(node, inputs, node.output)
+            quantise(node, 0)
+            quantise(node, 1, layer.axis)
+        elif skip := skips.get(key(node)):
+            quantise(node, [value.name for value in operands(node)].index(skip))
     outputs = {layer.name: limits[layer.name] for layer in layers if layer.convolution}
-    return graph.finish(notes={OUTPUT_LIMITS: json.dumps(outputs)})
+    parsed.metadata_props[OUTPUT_LIMITS] = json.dumps(outputs)
+    return serialise(parsed)
 
 
-def _channel_peaks(weight: Array, axis: int) -> Array:
+def _channel_peaks(value: ir.Value, axis: int) -> Array:
+    weight = np.asarray(value.const_value)
     others = tuple(index for index in range(weight.ndim) if index != axis)
     return np.abs(weight.astype(np.float32)).max(axis=others)
 
 
-def _scale(limit: Array | np.float64, dtype: np.dtype[np.generic]) -> Array:
+def _scale(limit: Array, dtype: np.dtype[np.generic]) -> Array:
     """Rounded up, so that it is never zero and the limit never passes `LEVELS`."""
     exact = np.maximum(limit / LEVELS, 1e-20)
     scale = np.asarray(exact, dtype)

@@ -2,18 +2,26 @@
 
 Q/DQ is placed for TensorRT, whose kernels can end in float. ONNX Runtime's integer convolution
 cannot, and its fast kernels want unsigned activations.
+
+This runs whenever a CPU loads an INT8 graph, so it avoids onnx-ir, which is slow to import.
 """
 
 import json
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from edgebio.arrays import Array
-from edgebio.graph.precision.int8 import LEVELS, OUTPUT_LIMITS
-from edgebio.graph.precision.rewrite import Rewrite, attributes, key
 from edgebio.graph.precision.rounding import widen
+
+LEVELS = 127
+
+OUTPUT_LIMITS = "edgebio.output_limits"
+"""The metadata key of each INT8 convolution's output range, which only a CPU needs."""
 
 _RUNTIME = "com.microsoft"
 
@@ -31,85 +39,111 @@ def integer_kernels(model: onnx.ModelProto, *, unsigned: bool = False) -> onnx.M
 
     `unsigned` weights give the same results through slower kernels, which never saturate.
     """
-    lowering = _Lowering(model, unsigned)
-    for node in model.graph.node:
-        lowering.lower(node)
-    lowered = lowering.graph.finish()
-    if all(entry.domain != _RUNTIME for entry in lowered.opset_import):
-        lowered.opset_import.add(domain=_RUNTIME, version=1)
+    wide = widen(model)
+    graph, lowering = wide.graph, _Lowering(wide, unsigned)
+    for node in graph.node:
+        if _key(node) not in lowering.done:
+            lowering.lower(node)
+    needed, nodes = {output.name for output in graph.output}, []
+    for node in reversed(lowering.nodes):
+        if not needed.isdisjoint(filter(None, node.output)):
+            needed.update(_reads(node))
+            nodes.append(node)
+    lowered = helper.make_model(
+        helper.make_graph(nodes[::-1], graph.name, graph.input, graph.output),
+        opset_imports=[*model.opset_import, helper.make_opsetid(_RUNTIME, 1)],
+        ir_version=model.ir_version,
+    )
+    lowered.graph.initializer.extend(t for name, t in lowering.constants.items() if name in needed)
     return lowered
 
 
+def _key(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output))
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {item.name: helper.get_attribute_value(item) for item in node.attribute}
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """The tensors that a node reads, in its branches or loop body too."""
+    yield from node.input
+    for body in (item.g for item in node.attribute):
+        yield from (name for inner in body.node for name in _reads(inner))
+        yield from (output.name for output in body.output)
+
+
 class _Lowering:
-    """Offers every tensor in float as well as in bytes; `finish` drops the forms nobody reads."""
+    """Makes every tensor in float as well as in bytes. The caller drops the unused form."""
 
     def __init__(self, model: onnx.ModelProto, unsigned: bool) -> None:
         self.unsigned = unsigned
-        self.graph = Rewrite(widen(model))
         notes = {entry.key: entry.value for entry in model.metadata_props}
         self.limits: dict[str, float] = json.loads(notes[OUTPUT_LIMITS])
+        self.outputs = {output.name for output in model.graph.output}
+        self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.producers = {name: node for node in model.graph.node for name in node.output}
+        self.consumers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in model.graph.node:
+            for name in _reads(node):
+                self.consumers[name].append(node)
+        self.nodes: list[onnx.NodeProto] = []
         self.bytes: dict[str, _Bytes] = {}
         self.done: set[str] = set()
 
     def lower(self, node: onnx.NodeProto) -> None:
-        if key(node) in self.done:
-            return
-        node = self.graph.producers[key(node)]
         known = [self.bytes.get(name) for name in node.input]
-        if node.op_type == "QuantizeLinear" and node.input[0] not in self.graph.constants:
+        if node.op_type == "QuantizeLinear" and node.input[0] not in self.constants:
             self._quantise(node)
-        elif node.op_type == "Conv" and key(node) in self.limits:
+        elif node.op_type == "Conv" and _key(node) in self.limits:
             self._convolve(node)
         elif node.op_type in ("Gemm", "MatMul") and self._is_dequantised(node.input[1]):
             self._multiply(node)
-        elif node.op_type == "Add" and all(known) and self._landing(key(node)):
-            self._emit(
-                "QLinearAdd",
-                [name for form in known if form for name in form],
-                node,
-                domain=_RUNTIME,
-            )
+        elif node.op_type == "Add" and all(known) and self._path_to_quantise(_key(node)):
+            inputs = [name for form in known if form for name in form]
+            self._emit("QLinearAdd", inputs, node, domain=_RUNTIME)
         else:
-            self.graph.copy(node, node.input, node.output)
+            self.nodes.append(node)
 
     def _quantise(self, node: onnx.NodeProto) -> None:
-        form = self._form(node)
-        self.graph.add("QuantizeLinear", [node.input[0], form.scale, form.zero], form.values)
-        self._offer(form, self._pair_end(node))
+        form = self._activation_grid(node)
+        self._add("QuantizeLinear", [node.input[0], form.scale, form.zero], form.values)
+        self._dequantise(form, self._dequantised_name(node))
 
     def _convolve(self, node: onnx.NodeProto) -> None:
         source = self.bytes[node.input[0]]
         steps = np.zeros(())
         if len(node.input) > 2 and node.input[2]:
-            steps = self.graph.array(node.input[2]) / float(self.graph.array(source.scale))
+            steps = self._array(node.input[2]) / float(self._array(source.scale))
         # The bias is an int32 on the product's grid, which a dead channel makes too fine for it.
         levels, scales = self._weight(node.input[1], least=np.abs(steps) / 2**30)
-        bias = [self.graph.constant(f"{key(node)}/bias", np.rint(steps / scales).astype(np.int32))]
+        bias = [self._constant(f"{_key(node)}/bias", np.rint(steps / scales).astype(np.int32))]
         inputs = [*source, *self._weight_names(node, levels, scales)]
-        self._emit("QLinearConv", inputs, node, bias, **attributes(node))
+        self._emit("QLinearConv", inputs, node, bias, **_attributes(node))
 
     def _multiply(self, node: onnx.NodeProto) -> None:
-        graph, source = self.graph, self.bytes[node.input[0]]
+        source = self.bytes[node.input[0]]
         levels, scales = self._weight(node.input[1])
-        levels = levels.T if attributes(node).get("transB") else levels
+        levels = levels.T if _attributes(node).get("transB") else levels
         weight, scale, zero = self._weight_names(node, levels, scales)
         rows = source.values
-        if attributes(node).get("transA"):
-            rows = graph.add("Transpose", [rows], f"{key(node)}/rows", perm=[1, 0])
+        if _attributes(node).get("transA"):
+            rows = self._add("Transpose", [rows], f"{_key(node)}/rows", perm=[1, 0])
         inputs = [rows, weight, source.scale, scale, source.zero, zero]
-        output, addends = key(node), [name for name in node.input[2:] if name]
-        if not addends and (add := graph.sole_consumer(output)) and add.op_type == "Add":
+        output, addends = _key(node), [name for name in node.input[2:] if name]
+        if not addends and (add := self._sole_consumer(output)) and add.op_type == "Add":
             other = add.input[add.input[0] == output]
-            if other in graph.constants:
-                output, addends = key(add), [other]
+            if other in self.constants:
+                output, addends = _key(add), [other]
                 self.done.add(output)
-        if all(graph.shape(name) == scales.shape for name in addends):
-            graph.add("MatMulIntegerToFloat", inputs + addends, output, domain=_RUNTIME)
+        if all(n in self.constants and self._array(n).shape == scales.shape for n in addends):
+            self._add("MatMulIntegerToFloat", inputs + addends, output, domain=_RUNTIME)
         else:
-            product = graph.add(
+            product = self._add(
                 "MatMulIntegerToFloat", inputs, f"{output}/product", domain=_RUNTIME
             )
-            graph.add("Add", [product, *addends], output)
+            self._add("Add", [product, *addends], output)
 
     def _emit(
         self,
@@ -119,67 +153,67 @@ class _Lowering:
         last: list[str] | None = None,
         **options: object,
     ) -> None:
-        """An operator that ends in bytes: those of the next layer's input, if it can."""
-        if path := self._landing(key(node)):
-            form, name = self._form(path[-1]), self._pair_end(path[-1])
-            self.done.update(map(key, path))
+        """Add an operator with a uint8 output, on the scale of the next layer's input if it can."""
+        if path := self._path_to_quantise(_key(node)):
+            form, name = self._activation_grid(path[-1]), self._dequantised_name(path[-1])
+            self.done.update(map(_key, path))
         else:
-            name = key(node)
+            name = _key(node)
             form = self._grid(f"{name}/output", self.limits[name] / LEVELS, signed=True)
         # A zero point of 0 does the work of a `Relu`, and pooling keeps the scale.
         pools = [step for step in path if step.op_type == "MaxPool"]
-        stages = [*(f"{key(pool)}/unpooled" for pool in pools), form.values]
-        self.graph.add(kind, [*inputs, form.scale, form.zero, *(last or [])], stages[0], **options)
+        stages = [*(f"{_key(pool)}/unpooled" for pool in pools), form.values]
+        self._add(kind, [*inputs, form.scale, form.zero, *(last or [])], stages[0], **options)
         for index, pool in enumerate(pools):
-            self.graph.copy(pool, [stages[index]], [stages[index + 1]])
-        self._offer(form, name)
+            self._add("MaxPool", [stages[index]], stages[index + 1], **_attributes(pool))
+        self._dequantise(form, name)
 
-    def _landing(self, name: str) -> list[onnx.NodeProto]:
-        """The nodes from a tensor to its `QuantizeLinear`, if bytes can go the whole way."""
+    def _path_to_quantise(self, name: str) -> list[onnx.NodeProto]:
+        """The nodes from a tensor to its `QuantizeLinear`, if each of them can run on uint8."""
         path = []
-        while (node := self.graph.sole_consumer(name)) and len(node.output) == 1:
+        while (node := self._sole_consumer(name)) and len(node.output) == 1:
             path.append(node)
             if node.op_type == "QuantizeLinear":
                 return path
             if node.op_type not in ("Relu", "MaxPool"):
                 break
-            name = key(node)
+            name = _key(node)
         return []
 
-    def _form(self, quantise: onnx.NodeProto) -> _Bytes:
-        source = self.graph.producers.get(quantise.input[0])
+    def _activation_grid(self, quantise: onnx.NodeProto) -> _Bytes:
+        source = self.producers.get(quantise.input[0])
         while source and source.op_type == "MaxPool":
-            source = self.graph.producers.get(source.input[0])
+            source = self.producers.get(source.input[0])
         signed = source is None or source.op_type != "Relu"
-        return self._grid(key(quantise), float(self.graph.array(quantise.input[1])), signed=signed)
+        return self._grid(_key(quantise), float(self._array(quantise.input[1])), signed=signed)
 
     def _grid(self, name: str, scale: float, *, signed: bool) -> _Bytes:
         """With no negative values, 255 finer steps cover the range of INT8's 127."""
         step = max(scale, 1e-20) * (1 if signed else LEVELS / 255)
         return _Bytes(
             f"{name}/bytes",
-            self.graph.constant(f"{name}/step", np.array(step, np.float32)),
-            self.graph.constant(f"{name}/origin", np.array(128 * signed, np.uint8)),
+            self._constant(f"{name}/step", np.array(step, np.float32)),
+            self._constant(f"{name}/origin", np.array(128 * signed, np.uint8)),
         )
 
-    def _offer(self, form: _Bytes, name: str) -> None:
+    def _dequantise(self, form: _Bytes, name: str) -> None:
         self.bytes[name] = form
         self.done.add(name)
-        self.graph.add("DequantizeLinear", form, name)
+        self._add("DequantizeLinear", form, name)
 
-    def _pair_end(self, quantise: onnx.NodeProto) -> str:
-        return key(self.graph.consumers[key(quantise)][0])
+    def _dequantised_name(self, quantise: onnx.NodeProto) -> str:
+        return _key(self.consumers[_key(quantise)][0])
 
     def _is_dequantised(self, name: str) -> bool:
-        node = self.graph.producers.get(name)
+        node = self.producers.get(name)
         return node is not None and node.op_type == "DequantizeLinear"
 
     def _weight(self, name: str, least: Array | float = 0) -> tuple[Array, Array]:
         """The levels and the channel scales of a weight behind its Q/DQ pair."""
-        quantise = self.graph.producers[self.graph.producers[name].input[0]]
-        weight, scales = map(self.graph.array, quantise.input[:2])
+        quantise = self.producers[self.producers[name].input[0]]
+        weight, scales = map(self._array, quantise.input[:2])
         scales = np.maximum(scales, least).astype(np.float32)
-        shape = [-1 if axis == attributes(quantise)["axis"] else 1 for axis in range(weight.ndim)]
+        shape = [-1 if axis == _attributes(quantise)["axis"] else 1 for axis in range(weight.ndim)]
         return np.rint(weight / scales.reshape(shape)).astype(np.int8), scales
 
     def _weight_names(self, node: onnx.NodeProto, levels: Array, scales: Array) -> list[str]:
@@ -187,4 +221,19 @@ class _Lowering:
             levels = levels.view(np.uint8) ^ np.uint8(128)
         zero = np.array(128 * self.unsigned, levels.dtype)
         parts = {"levels": levels, "scales": scales, "zeros": zero}
-        return [self.graph.constant(f"{key(node)}/{name}", part) for name, part in parts.items()]
+        return [self._constant(f"{_key(node)}/{name}", part) for name, part in parts.items()]
+
+    def _sole_consumer(self, name: str) -> onnx.NodeProto | None:
+        readers = self.consumers[name]
+        return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
+    def _array(self, name: str) -> Array:
+        return numpy_helper.to_array(self.constants[name])
+
+    def _constant(self, name: str, array: Array) -> str:
+        self.constants[name] = numpy_helper.from_array(array, name)
+        return name
+
+    def _add(self, kind: str, inputs: Sequence[str], output: str, **options: Any) -> str:
+        self.nodes.append(helper.make_node(kind, inputs, [output], f"{output}/{kind}", **options))
+        return output

@@ -1,11 +1,12 @@
-"""The allow-list: which layers may run in INT8."""
+"""The INT8 allow list: the layers that may be quantised."""
 
 import math
 from dataclasses import dataclass
 
 import onnx
+import onnx_ir as ir
 
-from edgebio.graph.precision.rewrite import Rewrite, attributes, key
+from edgebio.graph.edit import key, operands, sizes, with_shapes
 
 _TRANSFORMS = ("/poc/", "/dft/")
 """In the names of nodes whose constant is a Fourier matrix, and not a weight."""
@@ -18,7 +19,6 @@ class Layer:
     name: str
     """Its output."""
     input: str
-    weight: str
     axis: int
     """The weight's axis of output channels."""
     multiply_adds: int
@@ -27,47 +27,49 @@ class Layer:
     """A residual `Add` that follows a convolution, and its other input."""
 
 
-def quantisable_layers(graph: Rewrite) -> dict[str, Layer]:
-    """The layers of a graph by name, in order."""
-    depth: dict[str, int] = {}
-    for node in graph.source.graph.node:
-        deepest = max((depth.get(name, 0) for name in node.input), default=0)
-        depth.update(dict.fromkeys(node.output, deepest + (node.op_type == "Conv")))
-    layers = {}
-    for node in graph.source.graph.node:
-        axis = _channel_axis(graph, node)
-        if axis is None or any(part in node.name for part in _TRANSFORMS):
+def quantisable_layers(model: onnx.ModelProto) -> list[Layer]:
+    """The layers of a graph, in order."""
+    graph, layers = with_shapes(model).graph, []
+    depth: dict[ir.Value, int] = {}
+    for node in graph:
+        deepest = max((depth.get(value, 0) for value in operands(node)), default=0)
+        depth.update(dict.fromkeys(node.outputs, deepest + (node.op_type == "Conv")))
+    for node in graph:
+        axis = _channel_axis(node)
+        if axis is None or any(part in (node.name or "") for part in _TRANSFORMS):
             continue
-        name, weight = key(node), graph.shape(node.input[1])
-        work = math.prod(graph.shape(name)) * math.prod(weight) // weight[axis]
+        (source, weight, *_), output = operands(node), node.outputs[0]
+        work = math.prod(sizes(output)) * math.prod(sizes(weight)) // sizes(weight)[axis]
         convolution = node.op_type == "Conv"
-        skip = _skip(graph, name, depth) if convolution else None
-        layers[name] = Layer(name, node.input[0], node.input[1], axis, work, convolution, skip)
+        skip = _skip(output, depth) if convolution else None
+        layers.append(Layer(key(node), str(source.name), axis, work, convolution, skip))
     return layers
 
 
-def _channel_axis(graph: Rewrite, node: onnx.NodeProto) -> int | None:
+def _channel_axis(node: ir.Node) -> int | None:
     if node.op_type not in ("Conv", "Gemm", "MatMul"):
         return None
-    source, *parameters = filter(None, node.input)
+    source, *parameters = operands(node)
     if (
-        source in graph.constants
-        or not all(name in graph.constants for name in parameters)
-        or graph.dtype(source) not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+        source.is_initializer()
+        or not all(value.is_initializer() for value in parameters)
+        or source.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
     ):
         return None
     if node.op_type == "Conv":
         return 0
-    options = attributes(node)
-    plain = options.get("alpha", 1) == options.get("beta", 1) == 1
-    matrices = len(graph.shape(parameters[0])) == 2 and len(graph.shape(source)) >= 2
-    return 1 - options.get("transB", 0) if plain and matrices else None
+    plain = all(node.attributes.get_float(name, 1) == 1 for name in ("alpha", "beta"))
+    matrices = len(sizes(parameters[0])) == 2 and len(sizes(source)) >= 2
+    return 1 - node.attributes.get_int("transB", 0) if plain and matrices else None
 
 
-def _skip(graph: Rewrite, name: str, depth: dict[str, int]) -> tuple[str, str] | None:
-    add = graph.sole_consumer(name)
-    if add is None or add.op_type != "Add":
+def _skip(output: ir.Value, depth: dict[ir.Value, int]) -> tuple[str, str] | None:
+    """Of the two sides of a residual, the skip is the one with fewer convolutions behind it."""
+    if len(output.uses()) != 1 or output.is_graph_output():
         return None
-    other = add.input[add.input[0] == name]
-    residual = other not in graph.constants and graph.shape(other) == graph.shape(name)
-    return (key(add), other) if residual and depth.get(other, 0) < depth[name] else None
+    ((add, index),) = output.uses()
+    if add.op_type != "Add" or add.graph is not output.graph:
+        return None
+    other = operands(add)[1 - index]
+    residual = not other.is_initializer() and sizes(other) == sizes(output)
+    return (key(add), str(other.name)) if residual and depth.get(other, 0) < depth[output] else None

@@ -1,10 +1,13 @@
-"""FP16 graphs on a CPU, which computes in FP32 and so would hide an overflow."""
+"""FP16 graphs on a CPU, which computes in FP32 and so would hide an overflow.
+
+This runs whenever a CPU loads such a graph, so it avoids onnx-ir, which is slow to import.
+"""
 
 import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-from edgebio.graph.precision.rewrite import Rewrite
+_FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 
 _EXACT = frozenset(
     """Concat DequantizeLinear Expand Flatten Gather MaxPool Relu Reshape Slice Split Squeeze
@@ -15,35 +18,40 @@ _EXACT = frozenset(
 
 def force_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
     """An FP32 model that rounds the result of every FP16 node to FP16, as a GPU does."""
-    return _widened(model, rounded=True)
+    typed = onnx.shape_inference.infer_shapes(model).graph
+    values = (*typed.value_info, *typed.output)
+    halves = {value.name for value in values if value.type.tensor_type.elem_type == _HALF}
+    wide, nodes = widen(model), []
+    for node in wide.graph.node:
+        nodes.append(node)
+        for index, name in enumerate(node.output):
+            if name in halves and node.op_type not in _EXACT:
+                node.output[index] = f"{name}/exact"
+                nodes.append(
+                    helper.make_node("Cast", [f"{name}/exact"], [f"{name}/half"], to=_HALF)
+                )
+                nodes.append(helper.make_node("Cast", [f"{name}/half"], [name], to=_FLOAT))
+    wide.graph.ClearField("node")
+    wide.graph.node.extend(nodes)
+    return wide
 
 
 def widen(model: onnx.ModelProto) -> onnx.ModelProto:
     """The model with every FP16 tensor in FP32, under the same name."""
-    return _widened(model, rounded=False)
-
-
-def _widened(model: onnx.ModelProto, *, rounded: bool) -> onnx.ModelProto:
-    graph = Rewrite(model)
-    for node in model.graph.node:
-        inexact = rounded and node.op_type not in _EXACT
-        halves = [
-            name for name in node.output if inexact and graph.dtype(name) == TensorProto.FLOAT16
-        ]
-        outputs = [f"{name}/exact" if name in halves else name for name in node.output]
-        twin = graph.copy(node, node.input, outputs)
-        twin.ClearField("name")  # A cast below may need it.
-        for item in twin.attribute:
-            if item.name in ("to", "dtype") and item.i == TensorProto.FLOAT16:
-                item.i = TensorProto.FLOAT
-            elif item.t.data_type == TensorProto.FLOAT16:
-                item.t.CopyFrom(
-                    numpy_helper.from_array(numpy_helper.to_array(item.t).astype(np.float32))
-                )
-        for name in halves:
-            half = graph.add("Cast", [f"{name}/exact"], f"{name}/rounded", to=TensorProto.FLOAT16)
-            graph.add("Cast", [half], name, to=TensorProto.FLOAT)
-    for tensor in model.graph.initializer:
-        if tensor.data_type == TensorProto.FLOAT16:
-            graph.constant(tensor.name, graph.array(tensor.name).astype(np.float32))
-    return graph.finish()
+    wide = onnx.ModelProto()
+    wide.CopyFrom(model)
+    graph = wide.graph
+    graph.ClearField("value_info")
+    attributes = [item for node in graph.node for item in node.attribute]
+    for item in attributes:
+        if item.name in ("to", "dtype") and item.i == _HALF:
+            item.i = _FLOAT
+    for tensor in (*graph.initializer, *(item.t for item in attributes)):
+        if tensor.data_type == _HALF:
+            array = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.data_type, tensor.raw_data = _FLOAT, array.tobytes()
+            tensor.ClearField("int32_data")
+    for end in (*graph.input, *graph.output):
+        if end.type.tensor_type.elem_type == _HALF:
+            end.type.tensor_type.elem_type = _FLOAT
+    return wide

@@ -1,19 +1,20 @@
-"""A network's FP16 graph, shown to hold with FP16 rounding forced after every node."""
+"""FP16 with a fallback: nodes return to FP32 until the graph passes with a GPU's rounding."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from edgebio.arrays import evenly
 from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.manifest import Precision
 from edgebio.bundle.selftest import TOLERANCE, Case, load_cases, relative_error, self_test
 from edgebio.errors import CheckError
+from edgebio.graph.edit import key
+from edgebio.graph.precision.block_list import fp32_block_list
 from edgebio.graph.precision.fp16 import to_fp16
-from edgebio.graph.precision.islands import delicate_nodes
-from edgebio.graph.precision.rewrite import key
 from edgebio.graph.session import open_rounded
 from edgebio.progress import log, track
 
@@ -22,13 +23,13 @@ R = TypeVar("R")
 
 _RANKING_CASES = 8
 _GROUPS = 32
-"""Nodes are ranked in at most this many runs, since each costs a pass over the samples."""
+"""Nodes are ranked in at most this many groups, since each costs a pass over the samples."""
 
 
 def add_fp16(draft: Draft, network: str) -> None:
     """Add the portable FP16 graph, judged on the reference cases."""
     model, cases = load_graph(draft, network, "fp32"), load_cases(draft, network)
-    half = safe_fp16(draft, network, model, cases, lambda _: True)
+    half = fp16_with_fallback(draft, network, model, cases, lambda _: True)
     if half is None:
         raise CheckError(f"the {network} gives other outputs each time that it runs")
     draft.put_graph(network, "fp16", "portable", half.SerializeToString(), TOLERANCE["fp16"])
@@ -39,7 +40,7 @@ def load_graph(bundle: Bundle, network: str, precision: Precision) -> onnx.Model
     return onnx.load_from_string(bundle.path(bundle.graph(network, precision).file).read_bytes())
 
 
-def safe_fp16(
+def fp16_with_fallback(
     bundle: Bundle,
     network: str,
     model: onnx.ModelProto,
@@ -48,13 +49,13 @@ def safe_fp16(
 ) -> onnx.ModelProto | None:
     """The FP16 form that `passes` and the self-test accept, with the least in FP32.
 
-    The activations of `cases` say what must stay. If that is not enough, the nodes that do their
-    outputs the most harm follow. None if even all of them are too few.
+    The block list comes from the activations of `cases`. If that graph fails, the most sensitive
+    nodes return to FP32 too. None if it fails even with every node in FP32.
     """
-    keep = delicate_nodes(model, [inputs for inputs, _ in cases])
+    blocked = fp32_block_list(model, [inputs for inputs, _ in cases])
 
     def attempt(groups: Sequence[Sequence[str]]) -> onnx.ModelProto | None:
-        half = to_fp16(model, keep.union(*groups))
+        half = to_fp16(model, blocked.union(*groups))
         try:
             # Half of the tolerance is left for a GPU's own order of summing.
             self_test(bundle, network, open_rounded(half), TOLERANCE["fp16"] / 2)
@@ -64,26 +65,30 @@ def safe_fp16(
 
     if plain := attempt([]):
         return plain
-    names = [key(node) for node in model.graph.node]
-    rest = [name for name in names if name not in keep]
+    names = [key(node) for node in ir.from_proto(model).graph]
+    rest = [name for name in names if name not in blocked]
     groups = [part.tolist() for part in np.array_split(rest, _GROUPS) if len(part)]
-    few, harm = for_ranking(cases), []
+    few, harm = ranking_cases(cases), []
     for group in track(groups, f"Finding where FP16 harms the {network}"):
         run = open_rounded(to_fp16(model, set(names) - set(group)))
         harm.append(max(relative_error(run(inputs), outputs) for inputs, outputs in few))
-    repaired = fewest([groups[index] for index in np.argsort(harm)[::-1]], len(groups), attempt)
+    repaired = shortest_prefix(
+        [groups[index] for index in np.argsort(harm)[::-1]], len(groups), attempt
+    )
     if repaired:
         log.info("The %s needs more of its FP16 graph in FP32 than usual", network)
     return repaired
 
 
-def for_ranking(cases: Sequence[Case]) -> list[Case]:
+def ranking_cases(cases: Sequence[Case]) -> list[Case]:
     """A few cases, since ranking runs them all once for each candidate."""
     return [cases[index] for index in evenly(len(cases), _RANKING_CASES)]
 
 
-def fewest(ranked: Sequence[T], most: int, attempt: Callable[[Sequence[T]], R | None]) -> R | None:
-    """What `attempt` makes of the shortest start of `ranked`, 1 to `most` long, that it accepts.
+def shortest_prefix(
+    ranked: Sequence[T], most: int, attempt: Callable[[Sequence[T]], R | None]
+) -> R | None:
+    """The result of `attempt(ranked[:n])` for the least n, from 1 to `most`, that succeeds.
 
     The length doubles and is then bisected, since a few layers usually do most of the harm.
     """
