@@ -27,7 +27,7 @@ from edgebio.calibration.graphs import (
 from edgebio.calibration.quantise import Quantised, quantise
 from edgebio.calibration.recipe import Recipe
 from edgebio.errors import CheckError, InputError
-from edgebio.graph.precision.safe import load_graph, safe_fp16
+from edgebio.graph.precision.fallback import fp16_with_fallback, load_graph
 from edgebio.progress import log
 from edgebio.runtime.pipeline import Pipeline
 
@@ -105,7 +105,7 @@ def _settle_fp16(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> Gate
             return verdicts[-1].passed
 
         seen = [*load_cases(draft, network), *cases[network]]
-        half = safe_fp16(draft, network, load_graph(draft, network, "fp32"), seen, passes)
+        half = fp16_with_fallback(draft, network, load_graph(draft, network, "fp32"), seen, passes)
         if half is None:
             record(draft, "fp16", verdicts[-1])
             raise CheckError(

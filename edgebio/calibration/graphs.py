@@ -10,7 +10,7 @@ from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.gates import Budget, GateResult
 from edgebio.bundle.manifest import AGGREGATOR, DETECTOR, MODEL, RERANKER, Precision
 from edgebio.calibration.gate import Form, Gate
-from edgebio.graph.precision.safe import load_graph
+from edgebio.graph.precision.fallback import load_graph
 from edgebio.graph.session import open_integer, open_rounded
 from edgebio.progress import log
 

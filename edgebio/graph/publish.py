@@ -8,7 +8,7 @@ from edgebio.bundle.folder import Draft
 from edgebio.bundle.manifest import Network, Role
 from edgebio.bundle.selftest import TOLERANCE, Case, pack_cases, self_test
 from edgebio.graph.lowering.shapes import interface
-from edgebio.graph.precision.safe import add_fp16
+from edgebio.graph.precision.fallback import add_fp16
 from edgebio.graph.session import open_session
 from edgebio.kernels.face import put_face_kernels
 from edgebio.vision.face_input import FaceInput
