@@ -110,7 +110,7 @@ def _open(bundle: Bundle, device: Device) -> Pipeline:
 
 def _embedder(pipeline: Pipeline) -> Callable[[], Floats]:
     """Not `Pipeline.embed`, which also judges the face's quality, as no rival does."""
-    return partial(pipeline.embed_face, *_face())
+    return partial(pipeline.embed_face, Face(*_face()))
 
 
 def _against_stock(gpu: Gpu, model: CsVit, bundle: Bundle, kind: type[Device]) -> Measured:

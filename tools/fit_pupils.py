@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from edgebio.arrays import Array
-from edgebio.graph.builder import Builder
+from edgebio.graph.edit import Builder
 from edgebio.progress import track
 from edgebio.vision import refine
 from edgebio.vision.crop import region_grid, resample

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 from msgspec.structs import replace
 
 from edgebio.arrays import evenly
@@ -115,7 +116,8 @@ def _settle_fp16(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> Gate
         graphs[network] = half
     before = stored_graphs(draft, "fp16")
     for network, half in graphs.items():
-        if half != before.get(network):
+        # Writers differ in what they leave out, and a graph that is replaced needs new engines.
+        if network not in before or half != ir.to_proto(ir.from_proto(before[network])):
             log.info("The %s's FP16 graph is replaced, to suit these activations", network)
             draft.put_graph(
                 network, "fp16", "portable", half.SerializeToString(), TOLERANCE["fp16"]

@@ -17,7 +17,7 @@ from edgebio.calibration.error_metric import ErrorMetric
 from edgebio.calibration.recipe import Recipe
 from edgebio.calibration.revalidate import regate
 from edgebio.errors import CheckError, InputError
-from edgebio.graph.precision.safe import load_graph
+from edgebio.graph.precision.fallback import load_graph
 from edgebio.graph.session import open_graph, open_rounded
 from edgebio.recipes import load_recipe
 from edgebio.runtime.pipeline import Pipeline
