@@ -39,6 +39,7 @@ from edgebio.runtime.gpu import GpuBackend
 from edgebio.runtime.tensorrt import open_engine
 from edgebio.runtime.torch_cuda import open_torch
 from edgebio.training.recipe import choose_recipe
+from edgebio.vision.face import Face
 from edgebio.vision.synthetic import render
 
 _STOCK = "OpenCV plus torch.compile with CUDA graphs", "2x; p99 within 1.3x of p50"
