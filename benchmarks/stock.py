@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from edgebio.arrays import Array, Floats
-from edgebio.vision.crop import region_grid
+from edgebio.vision.alignment import region_grid
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes

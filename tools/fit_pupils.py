@@ -17,7 +17,7 @@ from edgebio.arrays import Array
 from edgebio.graph.edit import Builder
 from edgebio.progress import track
 from edgebio.vision import refine
-from edgebio.vision.crop import region_grid, resample
+from edgebio.vision.alignment import region_grid, resample
 from edgebio.vision.eyes_csv import read_eyes_csv
 from edgebio.vision.face_input import Region
 from edgebio.vision.read import read_image

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -80,7 +80,13 @@ class Bundle:
     def face_input(self) -> FaceInput:
         """The embedder's; see `require_faces`."""
         self.require_faces()
-        return cast(FaceInput, self.manifest.networks[MODEL].face_input)
+        return self.face_input_of(MODEL)
+
+    def face_input_of(self, network: str) -> FaceInput:
+        """That of a network that looks at a face."""
+        face_input = self.manifest.networks[network].face_input
+        assert face_input
+        return face_input
 
     def require_faces(self) -> None:
         """Refuse a bundle that has no embedder."""

@@ -14,7 +14,7 @@ from edgebio.arrays import Floats, unit
 from edgebio.bundle.folder import TRAINING_FILE, Draft
 from edgebio.bundle.manifest import AGGREGATOR, RERANKER, Kind, Manifest
 from edgebio.bundle.selftest import Case, Tensors, relative_error
-from edgebio.export.writer import face_bundle, synthetic_input
+from edgebio.export.writer import REFERENCE_PEOPLE, face_bundle, synthetic_input
 from edgebio.graph.cs_vit import portable_graph
 from edgebio.graph.lowering.prepare import prepare
 from edgebio.graph.lowering.simplify import simplify
@@ -28,7 +28,7 @@ from edgebio.progress import log
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.track import CLIP_FRAMES
 
-_REFERENCE_PEOPLE, _CANDIDATES = 3, 6
+_CANDIDATES = 6
 
 
 def export_run(source: Path, out: Path) -> None:
@@ -68,7 +68,7 @@ def _steadiest_cases(embedder: nn.Module, settings: FaceInput) -> list[Case]:
         deepcopy(embedder).double(), [{"crops": f.astype(float)} for f in crops], ["embedding"]
     )
     errors = [relative_error(case[1], truth[1]) for case, truth in zip(cases, exact, strict=True)]
-    return [cases[index] for index in np.argsort(errors)[:_REFERENCE_PEOPLE]]
+    return [cases[index] for index in np.argsort(errors)[:REFERENCE_PEOPLE]]
 
 
 def _cases(network: nn.Module, feeds: Sequence[Tensors], outputs: list[str]) -> list[Case]:

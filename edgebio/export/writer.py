@@ -26,6 +26,8 @@ from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Frame
 from edgebio.vision.synthetic import render
 
+REFERENCE_PEOPLE = 3
+
 
 @contextmanager
 def face_bundle(

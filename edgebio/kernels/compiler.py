@@ -117,7 +117,7 @@ def _cache_file(launch: Launch, sm: int) -> Path:
 def _toolchain() -> str:
     """A hash of Triton's version and of the source that reaches a cubin, settings included."""
     here = Path(__file__).parent
-    vision = [here.parent / "vision" / name for name in ("crop.py", "enhance.py")]
+    vision = [here.parent / "vision" / name for name in ("crop.py", "enhance.py", "face_input.py")]
     digest = hashlib.sha256(triton_version().encode())
     for file in [*sorted(here.rglob("*.py")), *vision]:
         digest.update(file.read_bytes())

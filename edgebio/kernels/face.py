@@ -20,8 +20,7 @@ def put_face_kernels(draft: Draft, network: str, face_input: FaceInput) -> None:
 
 def face_launches(bundle: Bundle, network: str, sm: int) -> tuple[Launch, ...]:
     """The bundle's own launches if it has their cubins for this GPU, or else ones to compile."""
-    face_input, file = bundle.manifest.networks[network].face_input, f"kernels/{network}.json"
-    assert face_input
+    face_input, file = bundle.face_input_of(network), f"kernels/{network}.json"
     if file in bundle.manifest.files:
         stored = msgspec.json.decode(bundle.path(file).read_bytes(), type=tuple[Launch, ...])
     else:

@@ -12,8 +12,10 @@ from edgebio.arrays import Array, Floats
 from edgebio.kernels.launch import Buffer, Launch
 from edgebio.kernels.preprocess import pack_parameters, preprocess_launches
 from edgebio.kernels.worker import Worker, device_function
+from edgebio.vision.alignment import face_grids
+from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.frame import Frame
 
 T = TypeVar("T")
 
@@ -29,13 +31,14 @@ def interpret(launches: Sequence[Launch], inputs: Sequence[Array]) -> list[Array
     return _call(_run, launches, inputs)
 
 
-def interpret_preprocess(frame: Frame, eyes: Eyes, settings: FaceInput) -> Floats:
+def interpret_preprocess(face: Face, settings: FaceInput) -> Floats:
     """The crops that a GPU would make from this host frame, of shape `settings.shape`."""
     # Pickling would pack the rows, and so lose the pitch.
-    span = (frame.height - 1) * frame.pitch + frame.pixels[0].size
+    frame = face.frame
+    span = (len(frame.pixels) - 1) * frame.pitch + frame.pixels[0].size
     memory = np.lib.stride_tricks.as_strided(frame.pixels, (span,), (1,))
     described = Frame(memory, frame.format, frame.height, frame.width, frame.pitch)
-    return _call(_preprocess, described, eyes, settings)
+    return _call(_preprocess, face._replace(frame=described), settings)
 
 
 @cache
@@ -58,9 +61,10 @@ def _call(function: Callable[..., T], *arguments: object) -> T:
             raise
 
 
-def _preprocess(frame: Frame, eyes: Eyes, settings: FaceInput) -> Floats:
-    parameters = pack_parameters(frame, frame.pixels.ctypes.data, eyes, settings)
-    crops, _ = _run(preprocess_launches(settings), [np.frombuffer(parameters, np.int32)])
+def _preprocess(face: Face, settings: FaceInput) -> Floats:
+    frame, grids = face.frame, face_grids(face, settings)
+    parameters = pack_parameters(frame, frame.pixels.ctypes.data, grids, settings)
+    crops, *_ = _run(preprocess_launches(settings), [np.frombuffer(parameters, np.int32)])
     return crops[0]
 
 

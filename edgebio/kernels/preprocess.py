@@ -5,14 +5,17 @@ Stored cubins read these parameters too, so their layout may gain meaning but ne
 
 import math
 import struct
+from collections.abc import Sequence
+from itertools import cycle
+from typing import get_args
 
 from edgebio.kernels.launch import Buffer, Launch, power_of_two
-from edgebio.vision.crop import region_grid
-from edgebio.vision.face_input import FaceInput, blur_radius
-from edgebio.vision.frame import CHANNELS, Eyes, Frame
+from edgebio.vision.alignment import Grid
+from edgebio.vision.face_input import Colour, FaceInput, blur_radius
+from edgebio.vision.frame import CHANNELS, Frame
 
-FRAME = struct.Struct("<Qq3i4x")
-"""Device address, pitch, height, width, and bytes a pixel."""
+FRAME = struct.Struct("<Qq4i")
+"""Device address, pitch, height, width, bytes a pixel, and whether NV12's chroma follows."""
 
 REGION = struct.Struct("<4i6f")
 """A whole pixel (x, y) near the centre, taps down and across, and the `Grid` about that pixel."""
@@ -21,9 +24,14 @@ PLANES = 5
 _STRIP_PIXELS = 2048
 """Two 128 x 128 crops make 16 programs: two for each SM of the smallest Orin."""
 
+_PLAIN_PIXELS = 512
+"""Two for each thread, which holds twelve samples of each."""
+
 
 def preprocess_launches(settings: FaceInput) -> tuple[Launch, ...]:
     """Launches to run in order, each on the same parameters, crops and workspace."""
+    if settings.scale:
+        return (_plain_launch(settings),)
     regions, padded_height, width = settings.shape
     pitch = power_of_two(width)
     rows = min(_STRIP_PIXELS // pitch, power_of_two(settings.height))
@@ -56,14 +64,35 @@ def preprocess_launches(settings: FaceInput) -> tuple[Launch, ...]:
     return align, step("gamma", settings.height), blur, normalise
 
 
-def pack_parameters(frame: Frame, address: int, eyes: Eyes, settings: FaceInput) -> bytes:
+def _plain_launch(settings: FaceInput) -> Launch:
+    """A crop with a fixed mean and scale needs no statistics, and so only one launch."""
+    pitch = power_of_two(settings.width)
+    rows = max(1, _PLAIN_PIXELS // pitch)
+    constants: dict[str, float] = {
+        "HEIGHT": settings.height,
+        "WIDTH": settings.width,
+        "ROWS": rows,
+        "PITCH": pitch,
+        "BLANK": settings.blank_rows,
+        "COLOUR": get_args(Colour).index(settings.colour),
+    }
+    for index, mean, scale in zip(range(3), cycle(settings.mean), cycle(settings.scale)):
+        constants |= {f"MEAN{index}": float(mean), f"SCALE{index}": float(scale)}
+    parameters = Buffer("int32", ((FRAME.size + REGION.size) // 4,))
+    crops, grid = Buffer("float32", (1, *settings.shape)), (math.ceil(settings.height / rows), 1, 1)
+    return Launch("preprocess.align_plain", constants, (parameters,), (crops,), grid, 8)
+
+
+def pack_parameters(
+    frame: Frame, address: int, grids: Sequence[Grid], settings: FaceInput
+) -> bytes:
     """The parameter buffer for a frame whose pixels the GPU finds at `address`."""
-    packed = FRAME.pack(address, frame.pitch, frame.height, frame.width, CHANNELS[frame.format])
+    layout = CHANNELS[frame.format], frame.format == "nv12"
+    packed = FRAME.pack(address, frame.pitch, frame.height, frame.width, *layout)
     row, column = settings.height // 2, settings.width // 2
-    for region in settings.regions:
-        grid = region_grid(eyes, region, settings.height, settings.width)
+    for grid in grids:
         # Counting from the crop's centre keeps float32 coordinates as fine in a 4K frame's corner.
         x, part_x = divmod(grid.origin_x + column * grid.across_x + row * grid.down_x, 1)
         y, part_y = divmod(grid.origin_y + column * grid.across_y + row * grid.down_y, 1)
-        packed += REGION.pack(int(x), int(y), *grid.taps, part_x, part_y, *grid[2:])
+        packed += REGION.pack(int(x), int(y), *grid.taps, part_x, part_y, *grid[2:6])
     return packed

@@ -1,20 +1,18 @@
 """Get a face from a frame to the network's input: one small upload, then the crop kernels."""
 
-import math
+from dataclasses import replace
 
 import numpy as np
 
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import MODEL
 from edgebio.kernels.face import face_launches
 from edgebio.kernels.preprocess import pack_parameters
 from edgebio.kernels.store import load_kernel
 from edgebio.runtime.buffers import ALIGNMENT, Staging
 from edgebio.runtime.cuda import Device
-from edgebio.vision.crop import region_grid
+from edgebio.vision.alignment import face_grids, window
 from edgebio.vision.face import Face
-from edgebio.vision.face_input import FaceInput
-from edgebio.vision.frame import CHANNELS, Eyes, Frame
+from edgebio.vision.frame import CHANNELS, Frame
 
 UPLOADS = (ALIGNMENT, *(1 << power for power in range(16, 24)))
 """Bytes. A graph's copy has a fixed size, so a discrete GPU gets a graph for each of these.
@@ -23,58 +21,37 @@ The first holds only the kernels' parameters, which lead the buffer; the last ho
 """
 
 
-def face_window(frame: Frame, eyes: Eyes, settings: FaceInput) -> tuple[slice, slice]:
-    """The rows and columns of a frame that the crops read."""
-    xs, ys = [], []
-    for region in settings.regions:
-        box = region_grid(eyes, region, 1, 1)
-        reach_x = (abs(box.across_x) + abs(box.down_x)) / 2
-        reach_y = (abs(box.across_y) + abs(box.down_y)) / 2
-        xs += [box.origin_x - reach_x, box.origin_x + reach_x]
-        ys += [box.origin_y - reach_y, box.origin_y + reach_y]
-    return _covering(ys, frame.height), _covering(xs, frame.width)
-
-
-def _covering(points: list[float], size: int) -> slice:
-    first = min(max(math.floor(min(points)), 0), size - 1)
-    return slice(first, max(min(math.ceil(max(points)) + 1, size), first + 1))
-
-
 class FrameStage:
     """The frame's staging buffer and the preprocessing kernels that read it."""
 
-    def __init__(self, device: Device, bundle: Bundle, crops: int) -> None:
+    def __init__(self, device: Device, bundle: Bundle, network: str, crops: int) -> None:
         """`crops` is the address of the network's input."""
         self._device = device
-        self._settings = bundle.face_input
+        self._settings = bundle.face_input_of(network)
         self.staging = Staging(device, UPLOADS[-1], shareable=True)
         self._overflow = self._overflow_size = 0
-        launches = face_launches(bundle, MODEL, device.gpu.sm)
-        workspace = device.allocate(launches[0].outputs[1].nbytes)
-        self._arguments = self.staging.address, crops, workspace
+        launches = face_launches(bundle, network, device.gpu.sm)
+        workspace = [device.allocate(buffer.nbytes) for buffer in launches[0].outputs[1:]]
+        self._arguments = self.staging.address, crops, *workspace
         self._kernels = [
             device.load(launch, load_kernel(bundle, launch, device.gpu.sm)) for launch in launches
         ]
 
     def put(self, face: Face) -> int:
         """Stage a face, and return which of `UPLOADS` must reach the GPU before `preprocess`."""
-        frame, eyes, staged = face.frame, face.eyes, 0
+        frame, grids, staged = face.frame, face_grids(face, self._settings), 0
         if frame.on_host:
             # A face is a small part of a frame, and copying all of it would outlast the network.
-            rows, columns = face_window(frame, eyes, self._settings)
-            window = frame.pixels[rows, columns]
-            height, width = window.shape[:2]
-            x, y = columns.start, rows.start
-            eyes = Eyes(eyes.left_x - x, eyes.left_y - y, eyes.right_x - x, eyes.right_y - y)
-            frame = Frame(window, frame.format, height, width, width * CHANNELS[frame.format])
-            if ALIGNMENT + window.size <= UPLOADS[-1]:
-                staged, address = window.size, self.staging.address + ALIGNMENT
-                self.staging.host[ALIGNMENT : ALIGNMENT + staged].reshape(window.shape)[:] = window
+            frame, grids = window(frame, grids, self._settings)
+            pixels, frame = frame.pixels, replace(frame, pitch=frame.width * CHANNELS[frame.format])
+            if ALIGNMENT + pixels.size <= UPLOADS[-1]:
+                staged, address = pixels.size, self.staging.address + ALIGNMENT
+                self.staging.host[ALIGNMENT : ALIGNMENT + staged].reshape(pixels.shape)[:] = pixels
             else:
                 address = self._put_large(frame)
         else:
             address = self._device.borrow(frame.pixels)
-        parameters = pack_parameters(frame, address, eyes, self._settings)
+        parameters = pack_parameters(frame, address, grids, self._settings)
         self.staging.host.data[: len(parameters)] = parameters
         return next(size for size in UPLOADS if ALIGNMENT + staged <= size)
 
@@ -83,9 +60,9 @@ class FrameStage:
         for kernel in self._kernels:
             kernel(*self._arguments)
 
-    def _put_large(self, window: Frame) -> int:
+    def _put_large(self, part: Frame) -> int:
         """A close-up from a stills camera goes in a buffer of its own, which only ever grows."""
-        pixels = np.ascontiguousarray(window.pixels)
+        pixels = np.ascontiguousarray(part.pixels)
         if pixels.size > self._overflow_size:
             size = max(pixels.size, 2 * self._overflow_size)
             self._overflow, self._overflow_size = self._device.allocate(size), size

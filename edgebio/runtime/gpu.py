@@ -111,7 +111,9 @@ class GpuBackend:
     def _open_frames(self, executor: Executor) -> None:
         device, model = self._device, self._networks[MODEL]
         self._embedding = model.outputs.arrays["embedding"][0]
-        self._frames = frames = FrameStage(device, self._bundle, model.inputs.addresses["crops"])
+        self._frames = frames = FrameStage(
+            device, self._bundle, MODEL, model.inputs.addresses["crops"]
+        )
 
         def whole(size: int) -> None:
             frames.staging.upload(size)
@@ -139,7 +141,9 @@ class GpuBackend:
         model.inputs.download()
         self._device.wait()
         crops = model.inputs.arrays["crops"].copy()
-        error = float(np.abs(crops - normalise(align(face, settings), settings)).mean())
+        errors = np.abs(crops[0] - normalise(align(face, settings), settings)).mean(axis=(1, 2))
+        # The CPU rounds a plain crop to whole levels, so there the unit is 1,000 of those.
+        error = float((errors * settings.scale / 1000 if settings.scale else errors).max())
         if not error <= _SELF_TEST_ERROR:
             raise CheckError(f"self-test failed: the GPU's crops are off by {error:.2g} a pixel")
         found = {"embedding": embedding[None]}

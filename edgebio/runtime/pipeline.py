@@ -17,7 +17,7 @@ from edgebio.runtime.select import BackendName, DeviceName, open_backend
 from edgebio.vision.detect import opencv_network
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
-from edgebio.vision.face_input import FaceInput
+from edgebio.vision.face_input import BLANK_LEVEL, FaceInput
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.stream import Cropper, Stream
 from edgebio.vision.track import CLIP_FRAMES
@@ -94,7 +94,7 @@ class Pipeline:
     def run(self, inputs: Tensors) -> Tensors:
         """Run the main network on named arrays; this is how a foreign model is called."""
         wanted = self.bundle.manifest.networks[MODEL].inputs
-        if {n: np.shape(value) for n, value in inputs.items()} != {t.name: t.shape for t in wanted}:
+        if any(t.name not in inputs or np.shape(inputs[t.name]) != t.shape for t in wanted):
             raise InputError("the model takes " + ", ".join(f"{t.name} {t.shape}" for t in wanted))
         arrays = {t.name: np.asarray(inputs[t.name], t.dtype, order="C") for t in wanted}
         return self.backend.run(MODEL, arrays)
@@ -117,7 +117,8 @@ class Pipeline:
 
     @cached_property
     def _blank(self) -> Floats:
-        return unit(self._infer(np.zeros(self.bundle.face_input.shape, np.float32)))
+        flat = np.full(self.face_input.crops_shape, BLANK_LEVEL, np.float32)
+        return unit(self._infer(normalise(flat, self.face_input)))
 
     def _checked(self, output: Floats) -> Floats:
         """Refuse what two strangers could share: a broken result, or that of a blank frame."""

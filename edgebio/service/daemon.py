@@ -24,7 +24,6 @@ from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop, notify
 from edgebio.service.requests import Service
 from edgebio.vision.detect import detect
-from edgebio.vision.frame import Frame
 
 if TYPE_CHECKING:
     from edgebio.service.panel import Bus
@@ -84,7 +83,7 @@ def serve(
 def _settle_detector(pipeline: Pipeline, *, needed: bool) -> None:
     """A detector outside the bundle may need downloading, which must never stall the loop."""
     try:
-        detect(Frame.of(np.zeros((8, 8), np.uint8)), pipeline.detector)
+        detect(np.zeros((8, 8), np.uint8), pipeline.detector)
     except (InputError, MissingError) as error:
         if needed:
             raise

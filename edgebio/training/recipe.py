@@ -72,6 +72,10 @@ class _Recipe(Record, frozen=True, kw_only=True):
     validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
     """Of the people; at least two are held out."""
 
+    def __post_init__(self) -> None:
+        if self.preprocess.scale:
+            raise ValueError("training takes grey regions, with no mean and scale")
+
 
 class CsVitRecipe(_Recipe, frozen=True, kw_only=True):
     """Everything that decides a CS-ViT run."""
@@ -81,6 +85,7 @@ class CsVitRecipe(_Recipe, frozen=True, kw_only=True):
     """Start from `priming.prime`. It suits a shallow model, and makes a deep one unfit for FP16."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.preprocess.shape != (2, self.model.size, self.model.size):
             raise ValueError("preprocess must give two square crops of model.size pixels")
 
@@ -94,6 +99,7 @@ class PeriocularRecipe(_Recipe, frozen=True, kw_only=True):
     """`imagenet`, `none`, or the path of a ResNet's state dict."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(self.preprocess.regions) != 1:
             raise ValueError("preprocess must have one region")
 

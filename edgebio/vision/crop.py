@@ -6,56 +6,53 @@ OpenCV 4 rounds coordinates to 1/32 pixel, which the enhancement's clip would ma
 """
 
 import math
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from edgebio.arrays import Array, Floats
+from edgebio.vision.alignment import Grid, face_grids, window
 from edgebio.vision.face import Face
-from edgebio.vision.face_input import FaceInput, Region
-from edgebio.vision.frame import Eyes
+from edgebio.vision.face_input import BLANK_LEVEL, FaceInput
+from edgebio.vision.frame import Frame
 
 LUMA_BGR = (0.114, 0.587, 0.299)
 _TAPS_AT_ONCE = 1 << 14
 """Keeps the temporaries in cache, and memory flat however large the face."""
 
 
-class Grid(NamedTuple):
-    """Output pixel (row, column) is centred on `origin + column * across + row * down`.
-
-    Its taps lie at offsets of `(i + 0.5) / taps - 0.5` steps along each of the two axes.
-    """
-
-    origin_x: float
-    origin_y: float
-    across_x: float
-    across_y: float
-    down_x: float
-    down_y: float
-
-    @property
-    def taps(self) -> tuple[int, int]:
-        """Taps down and across. The slack keeps a step of exactly n pixels at n taps."""
-        steps = math.hypot(self.down_x, self.down_y), math.hypot(self.across_x, self.across_y)
-        return max(1, math.ceil(steps[0] - 1e-3)), max(1, math.ceil(steps[1] - 1e-3))
-
-
-def region_grid(eyes: Eyes, region: Region, height: int, width: int) -> Grid:
-    """The grid that spreads `height` x `width` pixels over `region` of this face."""
-    dx, dy = eyes.right_x - eyes.left_x, eyes.right_y - eyes.left_y
-    across, down = region.width / width, region.height / height
-    left = 0.5 - across * (width - 1) / 2
-    top = region.below_eyes - down * (height - 1) / 2
-    origin = eyes.left_x + left * dx - top * dy, eyes.left_y + left * dy + top * dx
-    return Grid(*origin, across * dx, across * dy, -down * dy, down * dx)
-
-
 def align(face: Face, settings: FaceInput) -> Floats:
-    """Grey crops in 0..255 from a host frame, regions x height x width, not yet enhanced."""
+    """The crops of a face in a host frame, in 0..255 and of `settings.crops_shape`."""
+    grids = face_grids(face, settings)
+    if settings.scale:
+        part, [grid] = window(face.frame, grids, settings)
+        return _resample_plain(part, grid, settings)
     size = settings.height, settings.width
-    grids = (region_grid(face.eyes, region, *size) for region in settings.regions)
     return np.stack([resample(face.frame.image, grid, *size) for grid in grids])
+
+
+def _resample_plain(frame: Frame, grid: Grid, settings: FaceInput) -> Floats:
+    """The same taps in OpenCV, many times faster. With no enhancement its rounding is harmless."""
+    (down, across), rows = grid.taps, settings.height - settings.blank_rows
+    image = frame.image
+    if frame.format == "nv12" and settings.colour != "grey":
+        image = cv2.cvtColor(frame.pixels, cv2.COLOR_YUV2BGR_NV12)
+    steps = np.reshape(grid[2:6], (2, 2)).T
+    first = grid[:2] + steps @ [0.5 / across - 0.5, 0.5 / down - 0.5]
+    taps = cv2.warpAffine(
+        image,
+        np.column_stack([steps / (across, down), first]),
+        (settings.width * across, rows * down),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    small = cv2.resize(taps, (settings.width, rows), interpolation=cv2.INTER_AREA)
+    crops: Floats = np.full(settings.crops_shape, BLANK_LEVEL, np.float32)
+    if settings.colour == "grey" or small.ndim == 2:
+        crops[:, :rows] = _grey(small)
+    else:
+        crops[:, :rows] = small.transpose(2, 0, 1)[:3][:: -1 if settings.colour == "rgb" else 1]
+    return crops
 
 
 def resize(image: Array, height: int, width: int) -> Floats:

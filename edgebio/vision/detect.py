@@ -1,19 +1,18 @@
 """Faces and rough eye points from YuNet, run on a reduced frame."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from edgebio.arrays import Array
+from edgebio.download import PublishedFile
 from edgebio.errors import MissingError
-from edgebio.files import cache_folder, write_atomic
-from edgebio.vision.face import Face
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.frame import Eyes
 
 SIDE = 320
 """The detector sees every frame inside one square, because engines have static shapes."""
@@ -22,20 +21,36 @@ MIN_SCORE = 0.7
 _VOTING_SCORE = 0.5
 _STRIDES = (8, 16, 32)
 OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "bbox", "kps") for stride in _STRIDES]
-_URL = (
+YUNET = PublishedFile(
     "https://github.com/opencv/opencv_zoo/raw/main/models/face_detection_yunet/"
-    "face_detection_yunet_2023mar.onnx"
+    "face_detection_yunet_2023mar.onnx",
+    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
-_ADVICE = f"Fetch {_URL} and set EDGEBIO_DETECTOR to the file"
-_SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
 Detector = Callable[[Array], Mapping[str, Array]]
 """YuNet: from 1 x 3 x SIDE x SIDE float32 BGR in 0..255 to `OUTPUTS` by name."""
 
 
-def detect(frame: Frame, detector: Detector) -> list[Face]:
-    """Each face in a host frame, with rough eye points."""
-    blob, *scale = detector_input(frame.image)
+class Detection(NamedTuple):
+    """A face in the image's pixels; see `Face`."""
+
+    box: Array
+    score: float
+    landmarks: Array
+    zoom: float
+    """The detector's pixels for each of the image's."""
+
+    @property
+    def eyes(self) -> Eyes:
+        return Eyes(*self.landmarks[:2].ravel().tolist())
+
+
+def detect(
+    image: Array, detector: Detector, part: tuple[slice, slice] | None = None
+) -> list[Detection]:
+    """Each face in a grey, BGR or BGRx image, or in some of its rows and columns."""
+    blob, *scale = detector_input(image[part] if part else image)
+    corner = (part[1].start, part[0].start) if part else (0, 0)
     outputs, found = detector(blob), []
     for stride in _STRIDES:
         squared = (outputs[f"cls_{stride}"] * outputs[f"obj_{stride}"]).ravel()
@@ -54,9 +69,9 @@ def detect(frame: Frame, detector: Detector) -> list[Face]:
         overlap = (_overlap(places[:, :4], places[best, :4]) - 0.3).clip(0, 0.2)
         weights = (scores[:, 0] - _VOTING_SCORE) ** 2 * overlap
         pairs = (weights @ places / weights.sum()).reshape(7, 2)
-        box, landmarks = (pairs[:2] / scale).ravel(), (pairs[2:] + 0.5) / scale - 0.5
-        eyes = Eyes(*landmarks[:2].ravel().tolist())
-        faces.append(Face(frame, eyes, box, float(scores[best, 0]), landmarks))
+        box = np.append(pairs[0] / scale + corner, pairs[1] / scale)
+        landmarks = (pairs[2:] + 0.5) / scale - 0.5 + corner
+        faces.append(Detection(box, float(scores[best, 0]), landmarks, scale[0]))
     return faces
 
 
@@ -79,24 +94,12 @@ def detector_input(image: Array) -> tuple[Array, float, float]:
 
 
 def detector_file() -> Path:
-    """The file that `EDGEBIO_DETECTOR` names, or YuNet downloaded once and checked."""
-    if named := os.environ.get("EDGEBIO_DETECTOR"):
-        if not Path(named).is_file():
-            raise MissingError(f"EDGEBIO_DETECTOR names {named}, which is not a file. {_ADVICE}")
-        return Path(named)
-    path = cache_folder("detector") / f"{_SHA256}.onnx"
-    if not path.is_file():
-        from urllib.request import urlopen
-
-        try:
-            with urlopen(_URL, timeout=30) as response:
-                content = response.read(1 << 20)
-        except OSError as error:
-            raise MissingError(f"cannot download the face detector ({error}). {_ADVICE}") from None
-        if hashlib.sha256(content).hexdigest() != _SHA256:
-            raise MissingError(f"the downloaded face detector has the wrong hash. {_ADVICE}")
-        write_atomic(path, content)
-    return path
+    """The file that `EDGEBIO_DETECTOR` names, or else the published YuNet."""
+    if not (named := os.environ.get("EDGEBIO_DETECTOR")):
+        return YUNET.path()
+    if not Path(named).is_file():
+        raise MissingError(f"EDGEBIO_DETECTOR names {named}, which is not a file. {YUNET.advice}")
+    return Path(named)
 
 
 def opencv_network() -> Detector:
@@ -109,7 +112,9 @@ def opencv_network() -> Detector:
             try:
                 local.network = cv2.dnn.readNetFromONNX(np.fromfile(file, np.uint8))
             except cv2.error:
-                raise MissingError(f"{file} is not the YuNet face detector. {_ADVICE}") from None
+                raise MissingError(
+                    f"{file} is not the YuNet face detector. {YUNET.advice}"
+                ) from None
         local.network.setInput(blob)
         return dict(zip(OUTPUTS, local.network.forward(OUTPUTS), strict=True))
 

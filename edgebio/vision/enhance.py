@@ -33,7 +33,10 @@ def enhance(crop: Array, blur_scale: float = 6.0) -> Floats:
 
 
 def normalise(crops: Floats, settings: FaceInput) -> Floats:
-    """Turn the grey crops of one face into the network's input, of shape `settings.shape`."""
+    """Turn the crops of one face into the network's input, of shape `settings.shape`."""
+    if settings.scale:
+        mean, scale = np.array([settings.mean, settings.scale], np.float32)[..., None, None]
+        return (crops - mean) / scale
     finished = np.zeros(settings.shape, np.float32)
     rows = slice(settings.pad_rows, settings.pad_rows + settings.height)
     for index, crop in enumerate(crops):

@@ -1,7 +1,7 @@
 """Where the crops lie on a face and how they are prepared."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -9,6 +9,7 @@ from msgspec import Meta
 from edgebio.recipes import Record
 
 Pixels = Annotated[int, Meta(ge=8, le=1024)]
+Colour = Literal["grey", "rgb", "bgr"]
 Extent = Annotated[float, Meta(gt=0, le=8)]
 
 
@@ -25,11 +26,26 @@ class Region(Record, frozen=True):
 FOREHEAD = Region("forehead", 1.6, 0.8, -0.8)
 PERIOCULAR = Region("periocular", 2.0, 1.0, -0.05)
 
+ARCFACE_POINTS = (
+    (38.2946, 51.6963),
+    (73.5318, 51.5014),
+    (56.0252, 71.7366),
+    (41.5493, 92.3655),
+    (70.7299, 92.2041),
+)
+"""Where ArcFace and its kin expect the five landmarks, in a crop of 112 x 112."""
+
+BLANK_LEVEL = 128
+
 
 class FaceInput(Record, frozen=True):
-    """Everything between a frame with its eye points and a network's input."""
+    """Everything between a face and a network's input.
 
-    regions: Annotated[tuple[Region, ...], Meta(min_length=1, max_length=4)]
+    It is aligned in one of three ways: by `regions`, by `points` or by `box_scale`. Its levels are
+    then set by `mean` and `scale`, or without those by each grey crop's own range.
+    """
+
+    regions: Annotated[tuple[Region, ...], Meta(max_length=4)]
     height: Pixels
     width: Pixels
     enhance: bool = True
@@ -38,8 +54,36 @@ class FaceInput(Record, frozen=True):
     """For a crop 128 pixels wide; other widths get it in proportion."""
     pad_rows: Annotated[int, Meta(ge=0, le=512)] = 0
     """Rows of zeros above, and again below, each finished crop."""
+    points: tuple[tuple[float, float], ...] = ()
+    """Where the detector's five landmarks belong, in pixels of the crop."""
+    box_scale: Annotated[float, Meta(ge=0, le=16)] = 0.0
+    """The crop as a multiple of the detector's box, upright and kept inside the frame."""
+    colour: Colour = "grey"
+    mean: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    """One of each for each channel: the input is (level - mean) / scale, for levels of 0..255."""
+    blank_rows: Annotated[int, Meta(ge=0)] = 0
+    """Rows at the bottom of the crop that are not read, and hold `BLANK_LEVEL`."""
+    min_eye_distance: Annotated[float, Meta(ge=6, le=1000)] = 20.0
+    """Pixels. It decides which faces are used, and is no part of a model's id."""
 
     def __post_init__(self) -> None:
+        ways = sum(map(bool, (self.regions, self.points, self.box_scale)))
+        if ways != 1 or len(self.points) not in (0, 5):
+            raise ValueError("a face is aligned by regions, by five points or by its box")
+        if self.scale:
+            if self.enhance or self.pad_rows or len(self.regions) > 1:
+                raise ValueError("mean and scale are for one crop, with no enhancement or padding")
+            if not len(self.mean) == len(self.scale) == self.crops_shape[0]:
+                raise ValueError(
+                    f"a {self.colour} crop takes {self.crops_shape[0]} of each of mean and scale"
+                )
+            if not all(map(math.isfinite, (*self.mean, *self.scale))) or min(self.scale) <= 0:
+                raise ValueError("mean and scale must be finite, and scale above zero")
+            if self.blank_rows >= self.height:
+                raise ValueError("blank_rows leaves nothing of the crop")
+        elif self.colour != "grey" or self.mean or self.blank_rows or not self.regions:
+            raise ValueError("only grey regions can do without mean and scale")
         if self.enhance and blur_radius(self.blur_pixels) >= min(self.height, self.width):
             raise ValueError("blur_scale is too large for crops of this size")
 
@@ -50,6 +94,7 @@ class FaceInput(Record, frozen=True):
         """
         fields = msgspec.structs.fields(self)
         chosen = {f.name: value for f in fields if (value := getattr(self, f.name)) != f.default}
+        chosen.pop("min_eye_distance", None)
         # Decoding gives every number its field's type: 2 and 2.0 are one description.
         typed = msgspec.to_builtins(msgspec.convert(msgspec.to_builtins(self), FaceInput))
         return msgspec.json.encode({"version": 1} | {n: typed[n] for n in chosen}, order="sorted")
@@ -60,9 +105,14 @@ class FaceInput(Record, frozen=True):
         return self.blur_scale * self.width / 128
 
     @property
+    def crops_shape(self) -> tuple[int, int, int]:
+        """Regions or colour channels, rows and columns of the aligned crops."""
+        return 3 if self.colour != "grey" else max(1, len(self.regions)), self.height, self.width
+
+    @property
     def shape(self) -> tuple[int, int, int]:
-        """Regions, rows and columns of the network's input."""
-        return len(self.regions), self.height + 2 * self.pad_rows, self.width
+        """Of the network's input, which may be padded."""
+        return self.crops_shape[0], self.height + 2 * self.pad_rows, self.width
 
 
 def blur_radius(blur_pixels: float) -> int:

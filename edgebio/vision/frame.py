@@ -62,7 +62,7 @@ class Frame:
             )
         format = format or found
         height, width, channels = shape[0], shape[1], CHANNELS[found]
-        if CHANNELS.get(format) != channels or (format == "nv12" and height % 3):
+        if CHANNELS.get(format) != channels or (format == "nv12" and (height % 3 or width % 2)):
             raise InputError(f"an array of shape {shape} is not a {format} frame")
         if height * width > MAX_PIXELS:
             raise InputError(
@@ -87,6 +87,15 @@ class Frame:
         """A host frame as height x width (grey, or NV12's luma) or height x width x 3 or 4."""
         rows = self.pixels[: self.height]
         return rows[..., 0] if rows.shape[2:] == (1,) else rows
+
+    def part(self, rows: slice, columns: slice) -> "Frame":
+        """A rectangle of a host frame. In NV12 its edges must be even."""
+        pixels = self.pixels[rows, columns]
+        height, width = pixels.shape[:2]
+        if self.format == "nv12":
+            chroma = self.pixels[self.height :][rows.start // 2 : rows.stop // 2, columns]
+            pixels = np.concatenate([pixels, chroma])
+        return Frame(pixels, self.format, height, width, pixels.strides[0])
 
     def holds(self, eyes: Eyes) -> bool:
         """Whether both points lie in this frame, with the left one on the left."""

@@ -1,11 +1,14 @@
-"""Find the one face in a still, or follow it through a video."""
+"""Find the face in a still, or follow it through a video."""
+
+import math
+from itertools import product
 
 import cv2
 import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import AcquisitionError
-from edgebio.vision.detect import Detector, detect
+from edgebio.vision.detect import SIDE, Detection, Detector, detect
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.quality import thumbnail
@@ -20,16 +23,69 @@ _SCENE = 48
 _SAME_LOOK = 0.6
 """The correlation of the eye region from one frame to the next, below which the pupils are lost."""
 
+_RIVAL = 0.7
+"""A second face of more than this share of the largest one's size may be the one presenting."""
 
-def find_face(frame: Frame, detector: Detector) -> Face:
-    """The only face in a host frame, with its pupils."""
-    faces = detect(frame, detector)
-    if len(faces) != 1:
-        raise AcquisitionError("several faces" if faces else "no face")
-    eyes = refine(frame.image, faces[0].eyes)[0]
+_JUST_SEEN, _WELL_SEEN = 6, 16
+"""Eye distances in the detector's pixels: enough to find a face, and to place its landmarks."""
+
+
+def find_face(
+    frame: Frame, detector: Detector, min_eye_distance: float = 20, last: Face | None = None
+) -> Face:
+    """The face of whoever is presenting in a host frame, with its pupils.
+
+    That is the largest, unless another is nearly as large. `last` says where to look for one that
+    is too small to be seen in the whole frame.
+    """
+    faces = detect(frame.image, detector)
+    if not faces and last and last.box is not None:
+        faces = _closer(frame, detector, last.box)
+    faces = sorted(faces or _in_tiles(frame, detector, min_eye_distance), key=_size, reverse=True)
+    if not faces:
+        raise AcquisitionError("no face")
+    if len(faces) > 1 and _size(faces[1]) > _RIVAL * _size(faces[0]):
+        raise AcquisitionError("several faces")
+    face = faces[0]
+    if face.eyes.distance * face.zoom < _WELL_SEEN and face.zoom < 1:
+        face = max(_closer(frame, detector, face.box), key=_size, default=face)
+    eyes = refine(frame.image, face.eyes)[0]
     if not frame.holds(eyes):
         raise AcquisitionError("no face", "both eyes must be in view")
-    return faces[0]._replace(eyes=eyes)
+    return Face(frame, eyes, face.box, face.score, face.landmarks)
+
+
+def _size(face: Detection) -> float:
+    """Not the eye distance, which shrinks as a head turns."""
+    return float(np.sqrt(face.box[2:].prod()))
+
+
+def _closer(frame: Frame, detector: Detector, box: Array) -> list[Detection]:
+    """The face in this box, from a closer look."""
+    side, centre = max(SIDE, round(3 * box[2:].max())), box[:2] + box[2:] / 2
+    left, top = (centre - side / 2).clip(0).astype(int)
+    faces = detect(frame.image, detector, (slice(top, top + side), slice(left, left + side)))
+    return [f for f in faces if math.dist(f.box[:2] + f.box[2:] / 2, centre) < box[2]]
+
+
+def _in_tiles(frame: Frame, detector: Detector, min_eye_distance: float) -> list[Detection]:
+    """Faces that shrinking the whole frame loses, from ever finer overlapping tiles."""
+    finest = max(SIDE, round(SIDE * min_eye_distance / _JUST_SEEN))
+    side, faces = max(frame.height, frame.width), list[Detection]()
+    while side > finest and not faces:
+        side = max(finest, side // 3)
+        for top, left in product(_starts(frame.height, side), _starts(frame.width, side)):
+            faces += detect(
+                frame.image, detector, (slice(top, top + side), slice(left, left + side))
+            )
+    boxes, scores = [f.box.tolist() for f in faces], [f.score for f in faces]
+    return [faces[index] for index in cv2.dnn.NMSBoxes(boxes, scores, 0.0, 0.1)]
+
+
+def _starts(size: int, side: int) -> list[int]:
+    """Tiles overlap by a sixth, which holds any face that the coarser look may have missed."""
+    count = 1 + max(0, math.ceil((size - side) / (side * 5 / 6)))
+    return np.linspace(0, max(0, size - side), count).astype(int).tolist()
 
 
 class Tracker:
@@ -38,8 +94,8 @@ class Tracker:
     It says where a face is, and not whose: see `vision.track`.
     """
 
-    def __init__(self, detector: Detector) -> None:
-        self._detector = detector
+    def __init__(self, detector: Detector, min_eye_distance: float = 20) -> None:
+        self._detector, self._min_eye_distance = detector, min_eye_distance
         self._last: Face | None = None
         self._look: Array = np.empty(0, np.float32)
         self._scene: Array = np.empty(0, np.uint8)
@@ -53,7 +109,7 @@ class Tracker:
         if last and self._age < DETECT_EVERY and self._is_calm(scene, frame, last.eyes):
             self._last = self._follow(frame, last)
         if self._last is None:
-            self._last = find_face(frame, self._detector)
+            self._last = find_face(frame, self._detector, self._min_eye_distance, last)
             self._scene, self._age, self._look = scene, 0, thumbnail(self._last)
         return self._last
 

@@ -1,14 +1,13 @@
 """Whether a face is good enough to recognise."""
 
+import math
+
 import cv2
 import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import AcquisitionError
 from edgebio.vision.face import Face
-
-MIN_EYE_DISTANCE = 20
-"""Pixels."""
 
 MIN_PEAK_LEVEL = 24
 """The brightest part of the eye region, of 255. A mean would count dark skin as bad light."""
@@ -20,14 +19,13 @@ _THUMBNAIL = (48, 24)
 """Columns and rows: the eyes are 24 pixels apart."""
 
 
-def check_quality(face: Face) -> None:
+def check_quality(face: Face, min_eye_distance: float) -> None:
     """Raise an `AcquisitionError` that names what is wrong with this face in a host frame."""
     eyes = face.eyes
-    if eyes.distance < MIN_EYE_DISTANCE:
-        raise AcquisitionError(
-            "too small",
-            f"the eyes are {eyes.distance:.0f} pixels apart and need {MIN_EYE_DISTANCE}",
-        )
+    if eyes.distance < min_eye_distance:
+        apart = math.floor(10 * eyes.distance) / 10
+        detail = f"the eyes are {apart:g} pixels apart and need {min_eye_distance:g}"
+        raise AcquisitionError("too small", detail)
     look = thumbnail(face)
     low, high = cv2.minMaxLoc(look)[:2]
     if high < MIN_PEAK_LEVEL:

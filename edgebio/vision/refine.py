@@ -12,7 +12,8 @@ import cv2
 import numpy as np
 
 from edgebio.arrays import Array, Floats
-from edgebio.vision.crop import Grid, resample
+from edgebio.vision.alignment import Grid
+from edgebio.vision.crop import resample
 from edgebio.vision.frame import Eyes
 
 PATCH = 32

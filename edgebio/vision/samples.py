@@ -51,6 +51,8 @@ class Sample:
 
     def read_crops(self, face_input: FaceInput) -> Floats:
         """A ready-cut sample, as `align` would have given it."""
+        if face_input.scale:
+            raise InputError(f"{self.path}: this model takes whole pictures, not ready-cut crops")
         crops = []
         for region in face_input.regions:
             files = [file for file in self.files if cut_region(file) == region.name]

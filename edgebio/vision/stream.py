@@ -50,7 +50,7 @@ class Cropper:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.face_input.regions), self.face_input.height, self.face_input.width
+        return self.face_input.crops_shape
 
     def to_host(self, frame: Frame) -> Frame:
         return frame
@@ -83,7 +83,8 @@ class Stream:
         """What the last frame's steps on the host took."""
         self._embedder, self._size, self._check = embedder, size, check
         self._keep_poor, self._keep_faces = keep_poor, keep_faces
-        self._tracker = Tracker(embedder.detector)
+        self._least = embedder.face_input.min_eye_distance
+        self._tracker = Tracker(embedder.detector, self._least)
         self._embeddings: deque[Floats] = deque(maxlen=size)
         self._faces: deque[Face] = deque(maxlen=size)
 
@@ -115,7 +116,7 @@ class Stream:
             raise
         found = perf_counter()
         if not self._keep_poor:
-            check_quality(face)
+            check_quality(face, self._least)
         self.stage_ms = {"find_eyes": (found - start) * 1e3} if eyes is None else {}
         self.stage_ms["quality"] = (perf_counter() - found) * 1e3
         self._check(face)

@@ -276,9 +276,10 @@ class Driver:
     def _run(self, launch, grid, addresses):
         sizes = [buffer.nbytes for buffer in launch.inputs + launch.outputs]
         if launch.kernel.startswith("preprocess"):
-            frame, pitch, height, width, channels = struct.unpack_from(
+            frame, pitch, height, width, channels, nv12 = struct.unpack_from(
                 FRAME.format, view(addresses[0], FRAME.size)
             )
+            height += nv12 * height // 2
             assert self.heap.kind(frame, (height - 1) * pitch + width * channels) != "pageable"
         # PyTorch's tensors are CPU ones here, which the interpreter's process cannot see.
         seen = list(addresses)

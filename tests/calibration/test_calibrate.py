@@ -15,7 +15,7 @@ from edgebio.calibration.calibrate import calibrate
 from edgebio.calibration.data import Source
 from edgebio.calibration.error_metric import ErrorMetric
 from edgebio.calibration.recipe import Recipe
-from edgebio.calibration.revalidate import regate
+from edgebio.calibration.revalidate import revalidate
 from edgebio.errors import CheckError, InputError
 from edgebio.graph.precision.fallback import load_graph
 from edgebio.graph.session import open_graph, open_rounded
@@ -193,7 +193,7 @@ def test_a_new_threshold_repeats_the_gate(calibrated, people, tmp_path):
     assert not before.probes["still"].deployed
     with bundle.edit() as draft:
         draft.update(thresholds=thresholds(0.999))
-        regate(draft, list_samples(people))
+        revalidate(draft, list_samples(people))
     after = bundle.manifest.gates["int8"]
     assert (after.passed, after.people, after.method) == (True, before.people, before.method)
     assert (after.probes["still"].deployed, after.probes["still"].threshold) == (True, 0.999)
@@ -201,7 +201,7 @@ def test_a_new_threshold_repeats_the_gate(calibrated, people, tmp_path):
     # Half of the strangers lie above this one, so that dozens of them cross it.
     with bundle.edit() as draft:
         draft.update(thresholds=thresholds(0))
-        notes = regate(draft, list_samples(people))
+        notes = revalidate(draft, list_samples(people))
     assert "new false accepts" in notes[-1]
     assert "withdrawn" in notes[-1]
     assert all(graph.precision != "int8" for graph in bundle.manifest.networks["model"].graphs)

@@ -8,6 +8,7 @@ import pytest
 from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.interpret import interpret, interpret_preprocess
 from edgebio.kernels.preprocess import pack_parameters, preprocess_launches
+from edgebio.vision.alignment import face_grids
 
 
 class OnGpu:
@@ -25,12 +26,13 @@ class OnGpu:
             np.testing.assert_array_equal(other[0], first[0])
         return first
 
-    def preprocess(self, frame, eyes, settings):
-        span = (frame.height - 1) * frame.pitch + frame.pixels[0].size
+    def preprocess(self, face, settings):
+        frame, grids = face.frame, face_grids(face, settings)
+        span = (len(frame.pixels) - 1) * frame.pitch + frame.pixels[0].size
         memory = np.lib.stride_tricks.as_strided(frame.pixels, (span,), (1,))
         with self.device:
             address = self._upload(np.r_[np.uint8(0), memory]) + 1  # Any alignment must do.
-        parameters = np.frombuffer(pack_parameters(frame, address, eyes, settings), np.int32)
+        parameters = np.frombuffer(pack_parameters(frame, address, grids, settings), np.int32)
         return self.run(preprocess_launches(settings), [parameters])[0][0]
 
     def _once(self, kernels, sources, buffers):

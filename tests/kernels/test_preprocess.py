@@ -23,7 +23,7 @@ SMALL = FaceInput(REGIONS[:2], 32, 32, blur_scale=12)
 
 def check(machine, frame, eyes, crops):
     expected = normalise(align(Face(frame, eyes), crops), crops)
-    found = machine.preprocess(frame, eyes, crops)
+    found = machine.preprocess(Face(frame, eyes), crops)
     assert found.min() >= 0 and found.max() <= 1
     assert np.abs(found - expected).mean(axis=(1, 2)).max() <= 1e-4
     return found

@@ -18,8 +18,8 @@ from edgebio.hardware.gpu import Gpu, find_gpu
 from edgebio.kernels.launch import Binary, Buffer, Launch
 from edgebio.runtime import cuda
 from edgebio.runtime.buffers import Staging
-from edgebio.runtime.frames import face_window
-from edgebio.vision.crop import align
+from edgebio.vision.alignment import face_grids, window
+from edgebio.vision.crop import align, resample
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
 from tests.board.board import need_no_driver
@@ -43,7 +43,7 @@ def test_every_name_is_in_the_bindings():
 
 
 def test_the_tensorrt_modules_import_neither_torch_nor_onnx_runtime():
-    modules = "cli", "engine.source", "plugin.fields", "runtime.pipeline", "runtime.tensorrt"
+    modules = "cli", "export.engine", "plugin.fields", "runtime.pipeline", "runtime.tensorrt"
     script = "".join(f"import edgebio.{name}; " for name in modules)
     command = [sys.executable, "-c", script + "import sys; print(*sys.modules)"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
@@ -100,7 +100,7 @@ SETTINGS = FaceInput((Region("a", 1.6, 0.8, -0.8), Region("b", 2, 1, 0.1)), 8, 1
 @given(st.floats(0, 100), st.floats(0, 89), st.floats(1, 19), st.floats(0, 89))
 def test_the_face_window_holds_every_pixel_that_the_crops_read(x, y, distance, other_y):
     eyes = Eyes(x, y, x + distance, other_y)
-    rows, columns = face_window(Frame.of(NOISE), eyes, SETTINGS)
-    shifted = Eyes(*(np.array(eyes) - (columns.start, rows.start) * 2))
-    found = align(Face(Frame.of(NOISE[rows, columns]), shifted), SETTINGS)
+    frame = Frame.of(NOISE)
+    part, grids = window(frame, face_grids(Face(frame, eyes), SETTINGS), SETTINGS)
+    found = [resample(part.image, grid, 8, 12) for grid in grids]
     np.testing.assert_allclose(found, align(Face(Frame.of(NOISE), eyes), SETTINGS), atol=0.02)

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -34,7 +35,7 @@ def test_decoding_matches_opencvs_own(face, detector):
     """Without its suppression OpenCV gives every anchor, of which ours is the weighted mean."""
     model = os.environ["EDGEBIO_DETECTOR"]
     anchors = cv2.FaceDetectorYN.create(model, "", (320, 320), 0.5, 1.0).detect(face)[1]
-    [found] = detect.detect(Frame.of(face), detector)
+    [found] = detect.detect(face, detector)
     expected = np.average(anchors[:, :14], axis=0, weights=(anchors[:, 14] - 0.5) ** 2)
     np.testing.assert_allclose([*found.box, *found.landmarks.ravel()], expected, atol=0.01)
     assert found.score == pytest.approx(anchors[:, 14].max(), abs=1e-4)
@@ -46,8 +47,7 @@ def test_pupils_of_people_left_out_of_the_fit(shared_data, detector):
         error(find_face(Frame.of(read_image(path)), detector).eyes, eyes) for path, eyes in held_out
     ]
     rough = [
-        error(detect.detect(Frame.of(read_image(path)), detector)[0].eyes, eyes)
-        for path, eyes in held_out
+        error(detect.detect(read_image(path), detector)[0].eyes, eyes) for path, eyes in held_out
     ]
     print(f"median error {np.median(errors):.2%}, from YuNet's {np.median(rough):.2%}")
     assert np.median(errors) <= 0.04
@@ -80,9 +80,9 @@ def test_no_face_and_several_faces(face, detector):
 )
 def test_poor_faces_are_named(face, detector, spoil, scale, name):
     image, eyes = face, find_face(Frame.of(face), detector).eyes
-    check_quality(Face(Frame.of(image), eyes))
+    check_quality(Face(Frame.of(image), eyes), 20)
     with pytest.raises(AcquisitionError) as caught:
-        check_quality(Face(Frame.of(spoil(image)), Eyes(*np.multiply(eyes, scale))))
+        check_quality(Face(Frame.of(spoil(image)), Eyes(*np.multiply(eyes, scale))), 20)
     assert caught.value.failure == name
 
 
@@ -109,7 +109,9 @@ def test_a_download_with_the_wrong_hash_is_not_kept(tmp_path, monkeypatch):
     (tmp_path / "other.onnx").write_bytes(b"something else")
     monkeypatch.delenv("EDGEBIO_DETECTOR", raising=False)
     monkeypatch.setenv("EDGEBIO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(detect, "_URL", (tmp_path / "other.onnx").as_uri())
+    monkeypatch.setattr(
+        detect, "YUNET", replace(detect.YUNET, url=(tmp_path / "other.onnx").as_uri())
+    )
     with pytest.raises(MissingError, match="wrong hash"):
         detect.detector_file()
     assert not list((tmp_path / "cache").rglob("*.onnx"))
@@ -119,8 +121,8 @@ def test_the_detector_is_downloaded_once(shared_data, tmp_path, monkeypatch):
     published = shared_data / "yunet/face_detection_yunet_2023mar.onnx"
     monkeypatch.delenv("EDGEBIO_DETECTOR", raising=False)
     monkeypatch.setenv("EDGEBIO_CACHE", str(tmp_path))
-    for source in (published, tmp_path / "gone"):
-        monkeypatch.setattr(detect, "_URL", source.as_uri())
+    for source in (published, tmp_path / published.name):
+        monkeypatch.setattr(detect, "YUNET", replace(detect.YUNET, url=source.as_uri()))
         assert detect.detector_file().read_bytes() == published.read_bytes()
 
 

@@ -1,11 +1,12 @@
 """Turn a user's own model into a static FP32 graph that TensorRT can build."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+from edgebio.arrays import Array
 from edgebio.bundle.selftest import Case, Inference, Tensors
 from edgebio.errors import InputError
 from edgebio.graph.foreign.onnx_file import read_onnx
@@ -22,9 +23,15 @@ _SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Range", "ConstantOfShape"}
 
 
 def load_foreign(
-    source: Path, shapes: Shapes | None = None, samples: Path | None = None
+    source: Path,
+    shapes: Shapes | None = None,
+    samples: Path | None = None,
+    faces: Sequence[Array] = (),
 ) -> tuple[onnx.ModelProto, list[Case]]:
-    """The prepared graph of an `.onnx` or `.pt2`, and what the original gives for seeded inputs."""
+    """The prepared graph of an `.onnx` or `.pt2`, and what the original gives for seeded inputs.
+
+    For a model of one input, `faces` take the place of those.
+    """
     open_original: Callable[[], Inference]
     if source.suffix.lower() == ".pt2":
         from edgebio.graph.foreign.pt2 import Program
@@ -46,7 +53,8 @@ def load_foreign(
         )
     if not inputs:
         raise InputError(f"{source} takes no input. Export the model with its inputs")
-    feeds = seeded_inputs(inputs, samples)
+    feeds: list[Tensors] = [{inputs[0].name: face.astype(inputs[0].dtype)} for face in faces]
+    feeds = feeds or seeded_inputs(inputs, samples)
     with refusing(f"{source} cannot be converted", "Check --shape, or rewrite that step"):
         model = prepare(convert())
         check_buildable(model)

@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from edgebio.errors import InputError
+from edgebio.graph.edit import operands
 from edgebio.graph.foreign.refusal import check_size, refusing
+from edgebio.graph.lowering.dequantise import dequantise_weights
 from edgebio.graph.lowering.shapes import Shapes, dimensions, resize, resolve_shapes
 from edgebio.graph.lowering.supported import check_standard
 
@@ -22,8 +25,13 @@ def read_onnx(path: Path, shapes: Shapes) -> onnx.ModelProto:
         raise InputError(f"{path} is damaged or not an ONNX file. Export it again")
     _load_external(path, model)
     check_standard(model, onnx.defs.onnx_opset_version())
-    weights = {tensor.name for tensor in model.graph.initializer}
-    for value in [value for value in model.graph.input if value.name in weights]:
+    with refusing(f"{path}: its quantised weights cannot be read", "Export it again"):
+        model = dequantise_weights(model)
+    # Weights are listed as inputs in old files, and stay so after a tool has replaced them.
+    read = {v.name for n in ir.from_proto(model).graph.all_nodes() for v in operands(n)}
+    read |= {value.name for value in model.graph.output}
+    read -= {tensor.name for tensor in model.graph.initializer}
+    for value in [value for value in model.graph.input if value.name not in read]:
         model.graph.input.remove(value)
     # Before version 4 every weight had to be an input too.
     model.ir_version = max(model.ir_version, 4)

@@ -13,6 +13,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 Dimensions = Sequence[int | str]
 """A size where it is fixed, and a name (or `?`) where it is dynamic."""
 
+ONLY_INPUT = ""
+"""In `Shapes`, stands for the name of a face model's one input."""
+
 MAX_INPUT_VALUES = 100_000_000
 """In one input: a batch of sixteen full-HD colour frames."""
 
@@ -37,6 +40,8 @@ def interface(values: Iterable[onnx.ValueInfoProto]) -> tuple[Tensor, ...]:
 
 def resolve_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[str, tuple[int, ...]]:
     """A shape for every input. One that is not given takes named dimensions from those that are."""
+    if ONLY_INPUT in given:
+        return _face_shape(declared, given[ONLY_INPUT])
     named: dict[int | str, int] = {}
     for name, shape in given.items():
         if name not in declared:
@@ -88,6 +93,21 @@ def resize(model: onnx.ModelProto, shapes: Shapes) -> onnx.ModelProto:
         for dim in value.type.tensor_type.shape.dim:
             dim.Clear()
     return resized
+
+
+def _face_shape(
+    declared: Mapping[str, Dimensions], shape: tuple[int, ...]
+) -> dict[str, tuple[int, ...]]:
+    if len(declared) != 1:
+        raise InputError(f"a face model has one input, and this has: {', '.join(declared)}")
+    [(name, dims)] = declared.items()
+    fixed = [(dim, size) for dim, size in zip(dims, shape, strict=False) if isinstance(dim, int)]
+    if any(dim != size for dim, size in fixed) or (fixed and len(dims) != len(shape)):
+        raise InputError(
+            f"the model takes {_spell(dims)} and --face describes {_spell(shape)}. Check the "
+            "description's size, colour and layout, and that the model's batch is 1 or dynamic"
+        )
+    return {name: shape}
 
 
 def _spell(dims: Dimensions) -> str:

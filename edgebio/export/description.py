@@ -1,0 +1,91 @@
+"""`--face` and `--liveness`: how a user describes what their network expects."""
+
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from msgspec import Meta
+
+from edgebio.errors import InputError
+from edgebio.recipes import Record, load_recipe
+from edgebio.vision.face_input import ARCFACE_POINTS, Colour, FaceInput, Pixels, Region
+
+Point = tuple[float, float]
+_ARCFACE_SIDE = 112
+
+
+class FaceDescription(Record, frozen=True):
+    """The defaults are ArcFace's. `docs/face-models.md` explains each setting."""
+
+    alignment: Literal["five-point", "eye-line"] = "five-point"
+    size: Pixels | tuple[Pixels, Pixels] = _ARCFACE_SIDE
+    """One side, or the width and the height."""
+    points: tuple[Point, ...] = ()
+    """Where the five landmarks or the two eyes belong; by default ArcFace's, scaled to `size`."""
+    colour: Colour = "rgb"
+    layout: Literal["nchw", "nhwc"] = "nchw"
+    mean: float | tuple[float, ...] = 127.5
+    scale: float | tuple[float, ...] = 127.5
+    blank_rows: int = 0
+    min_eye_distance: Annotated[float, Meta(ge=6, le=1000)] = 14.0
+    output: str = ""
+    """Which output to use, where several could be meant."""
+
+    def __post_init__(self) -> None:
+        self.face_input()
+
+    def face_input(self) -> FaceInput:
+        """The same, as the bundle keeps it. The layout becomes part of the graph."""
+        width, height = (self.size, self.size) if isinstance(self.size, int) else self.size
+        channels = 1 if self.colour == "grey" else 3
+        mean, scale = (
+            v if isinstance(v, tuple) else (v,) * channels for v in (self.mean, self.scale)
+        )
+        regions, points, box_scale = self._alignment(width, height)
+        return FaceInput(
+            regions,
+            height,
+            width,
+            enhance=False,
+            points=points,
+            box_scale=box_scale,
+            colour=self.colour,
+            mean=mean,
+            scale=scale,
+            blank_rows=self.blank_rows,
+            min_eye_distance=self.min_eye_distance,
+        )
+
+    def _alignment(
+        self, width: int, height: int
+    ) -> tuple[tuple[Region, ...], tuple[Point, ...], float]:
+        count, zoom = 5 if self.alignment == "five-point" else 2, height / _ARCFACE_SIDE
+        # ArcFace's narrower form, 96 x 112, is the same face with less on either side.
+        margin = (width - height) / 2
+        points = self.points or tuple(
+            (x * zoom + margin, y * zoom) for x, y in ARCFACE_POINTS[:count]
+        )
+        if len(points) != count or not all(0 <= x < width and 0 <= y < height for x, y in points):
+            raise ValueError(
+                f"{self.alignment} alignment takes {count} points, in pixels of the crop"
+            )
+        (left, left_y), (right, right_y) = points[:2]
+        if right - left < 4:
+            raise ValueError("points are in pixels, and the first is the eye on the picture's left")
+        if count == 5:
+            return (), points, 0.0
+        if abs(left + right + 1 - width) > 2.5 or abs(left_y - right_y) > 1:
+            raise ValueError("eye-line points lie level, and equally far from the crop's sides")
+        apart, below = right - left, (height - 1 - left_y - right_y) / 2
+        return (Region("face", width / apart, height / apart, below / apart),), (), 0.0
+
+
+D = TypeVar("D", bound=FaceDescription)
+
+
+def read_description(name: str | Path, defaults: D, option: str, preset: str) -> D:
+    """The defaults for `preset`, or else as a TOML file overrides them."""
+    if str(name).lower() == preset:
+        return defaults
+    if not Path(name).is_file():
+        raise InputError(f"{option} {name}: no such file. Give {preset}, or a TOML description")
+    return load_recipe(Path(name), defaults)
