@@ -92,7 +92,8 @@ class Bundle:
         """Refuse a bundle that has no embedder."""
         if not self.takes_faces:
             raise InputError(
-                f"{self.root} holds a foreign model, which takes tensors and not faces"
+                f"{self.root} holds a foreign model, which takes tensors and not faces. "
+                f"If it embeds faces: edgebio export MODEL --face arcface --out {self.quoted}"
             )
 
     def require_threshold(self) -> Threshold:

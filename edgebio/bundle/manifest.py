@@ -12,7 +12,9 @@ from edgebio.vision.face_input import FaceInput
 
 FORMAT = 2
 
-Kind = Literal["cs-vit", "periocular", "foreign"]
+Kind = str
+"""`cs-vit`, `periocular`, a published model's name, `face` for a user's embedder, or `foreign`."""
+
 Role = Literal["embedder", "detector", "aggregator", "raw"]
 """What a network is for. A `raw` one takes the caller's tensors, and means nothing to a door."""
 
@@ -64,6 +66,8 @@ class Network(Record, frozen=True):
     """How a face becomes the input, for a network that looks at one."""
     threads: int | None = None
     """The most CPU threads that pay, where the operators are too short to share."""
+    has_prelu: bool = False
+    """Whether a CPU gains by rewriting the graph, which it can then tell without reading it."""
 
 
 class Manifest(Record, frozen=True):

@@ -34,8 +34,14 @@ def parse_shapes(options: list[str] | None) -> dict[str, tuple[int, ...]]:
 
 @app.command()
 def export(
-    source: Annotated[Path, typer.Argument(help="A run folder, a .pt2 or an .onnx.")],
+    source: Annotated[
+        Path, typer.Argument(help="sface, sface-eyes, a run folder, a .pt2 or an .onnx.")
+    ],
     out: Annotated[Path, typer.Option(help="The bundle folder to write.")],
+    face: Annotated[
+        str | None,
+        typer.Option(metavar="arcface|FILE.toml", help="The model embeds a face, given like this."),
+    ] = None,
     shape: ShapeOption = None,
     samples: SamplesOption = None,
     as_json: JsonFlag = False,
@@ -43,7 +49,7 @@ def export(
     """Turn a trained model into a bundle."""
     from edgebio.export.model import export
 
-    bundle = export(source, out, shapes=parse_shapes(shape), samples=samples)
+    bundle = export(source, out, shapes=parse_shapes(shape), samples=samples, face=face)
     manifest = bundle.manifest
     if as_json:
         print_json(
@@ -57,4 +63,9 @@ def export(
         return
     for note in manifest.notes:
         typer.echo(printable(note))
-    typer.echo(printable(f"Wrote {out}. Next: edgebio build-engine {bundle.quoted}"))
+    step = f"build-engine {bundle.quoted}"
+    if manifest.thresholds.still:
+        step = f"enroll {bundle.quoted} PHOTOS --gallery people.db"
+    elif bundle.takes_faces:
+        step = f"evaluate {bundle.quoted} DATA --set-threshold"
+    typer.echo(printable(f"Wrote {out}. Next: edgebio {step}"))

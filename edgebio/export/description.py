@@ -1,13 +1,13 @@
 """`--face` and `--liveness`: how a user describes what their network expects."""
 
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta
 
 from edgebio.errors import InputError
 from edgebio.recipes import Record, load_recipe
-from edgebio.vision.face_input import ARCFACE_POINTS, Colour, FaceInput, Pixels, Region
+from edgebio.vision.face_input import ARCFACE_POINTS, Colour, FaceInput, Pixels
 
 Point = tuple[float, float]
 _ARCFACE_SIDE = 112
@@ -40,14 +40,12 @@ class FaceDescription(Record, frozen=True):
         mean, scale = (
             v if isinstance(v, tuple) else (v,) * channels for v in (self.mean, self.scale)
         )
-        regions, points, box_scale = self._alignment(width, height)
         return FaceInput(
-            regions,
+            (),
             height,
             width,
             enhance=False,
-            points=points,
-            box_scale=box_scale,
+            **self._alignment(width, height),
             colour=self.colour,
             mean=mean,
             scale=scale,
@@ -55,9 +53,7 @@ class FaceDescription(Record, frozen=True):
             min_eye_distance=self.min_eye_distance,
         )
 
-    def _alignment(
-        self, width: int, height: int
-    ) -> tuple[tuple[Region, ...], tuple[Point, ...], float]:
+    def _alignment(self, width: int, height: int) -> dict[str, Any]:
         count, zoom = 5 if self.alignment == "five-point" else 2, height / _ARCFACE_SIDE
         # ArcFace's narrower form, 96 x 112, is the same face with less on either side.
         margin = (width - height) / 2
@@ -68,15 +64,9 @@ class FaceDescription(Record, frozen=True):
             raise ValueError(
                 f"{self.alignment} alignment takes {count} points, in pixels of the crop"
             )
-        (left, left_y), (right, right_y) = points[:2]
-        if right - left < 4:
+        if points[1][0] - points[0][0] < 4:
             raise ValueError("points are in pixels, and the first is the eye on the picture's left")
-        if count == 5:
-            return (), points, 0.0
-        if abs(left + right + 1 - width) > 2.5 or abs(left_y - right_y) > 1:
-            raise ValueError("eye-line points lie level, and equally far from the crop's sides")
-        apart, below = right - left, (height - 1 - left_y - right_y) / 2
-        return (Region("face", width / apart, height / apart, below / apart),), (), 0.0
+        return {"points": points}
 
 
 D = TypeVar("D", bound=FaceDescription)

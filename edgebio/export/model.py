@@ -1,4 +1,4 @@
-"""`edgebio export`: from a run folder or a foreign model to a bundle."""
+"""`edgebio export`: from a run folder, a published model or a user's file to a bundle."""
 
 import hashlib
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from edgebio.errors import InputError
 from edgebio.files import check_replaceable
 from edgebio.graph.publish import add_network
 
+_NAMES = ("sface", "sface-eyes")
+
 
 def export(
     source: Path,
@@ -17,19 +19,33 @@ def export(
     *,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     samples: Path | None = None,
+    face: str | Path | None = None,
 ) -> Bundle:
     """Write the bundle at `out`, or leave it as it was if any graph fails its check."""
     check_replaceable(out, "bundle", ENTRIES)
-    if source.resolve().is_relative_to(out.resolve()):
+    is_run = (source / "run.json").is_file()
+    by_name = str(source).lower() in _NAMES and not (is_run or source.is_file())
+    if not by_name and source.resolve().is_relative_to(out.resolve()):
         raise InputError(
             f"{source} lies inside {out}, which would be replaced. Choose another --out"
         )
-    if (source / "run.json").is_file():
-        if shapes or samples:
-            raise InputError("--shape and --samples are for an .onnx or .pt2 model, not for a run")
+    if (shapes or samples) and (is_run or by_name or face):
+        raise InputError("--shape and --samples are for an .onnx or .pt2 model that takes no faces")
+    if face and (is_run or by_name):
+        raise InputError(f"{source} describes its own input. Leave out --face")
+    if is_run:
         from edgebio.export.run import export_run
 
         export_run(source, out)
+    elif by_name:
+        from edgebio.export.embedder import export_published
+        from edgebio.export.published import PUBLISHED
+
+        export_published(PUBLISHED[str(source).lower()], out)
+    elif face and source.is_file():
+        from edgebio.export.embedder import export_embedder
+
+        export_embedder(source, face, out)
     elif source.is_file():
         from edgebio.graph.foreign.load import load_foreign
 
@@ -38,5 +54,7 @@ def export(
         with new_bundle(out, Manifest("foreign", model_id)) as draft:
             add_network(draft, MODEL, model, cases)
     else:
-        raise InputError(f"{source}: not a run folder, an .onnx file or a .pt2 file")
+        raise InputError(
+            f"{source}: not a run folder, an .onnx or .pt2 file, or one of {', '.join(_NAMES)}"
+        )
     return Bundle.open(out)

@@ -27,7 +27,9 @@ def add_network(
     reference = f"reference/{name}.npz"
     draft.put_file(reference, pack_cases(cases))
     inputs, outputs = interface(model.graph.input), interface(model.graph.output)
-    draft.put_network(name, Network(role, inputs, outputs, reference, (), face_input, threads))
+    prelu = any(node.op_type == "PRelu" for node in model.graph.node)
+    described = Network(role, inputs, outputs, reference, (), face_input, threads, prelu)
+    draft.put_network(name, described)
     content = model.SerializeToString()
     self_test(draft, name, open_session(content), TOLERANCE["fp32"])
     draft.put_graph(name, "fp32", "portable", content, TOLERANCE["fp32"])

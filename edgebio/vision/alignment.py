@@ -89,6 +89,7 @@ def _covering(points: list[float], size: int, step: int) -> slice:
 def _template_grid(face: Face, points: Sequence[tuple[float, float]]) -> Grid:
     """The similarity that best takes the landmarks to the template, or the eyes if they are all."""
     found = np.reshape(face.eyes, (2, 2)) if face.landmarks is None else face.landmarks
+    found = found[: len(points)]
     source, target = found @ [1, 1j], np.array(points[: len(found)]) @ [1, 1j]
     centred = source - source.mean()
     step = np.vdot(centred, centred) / np.vdot(centred, target - target.mean())

@@ -55,7 +55,7 @@ class FaceInput(Record, frozen=True):
     pad_rows: Annotated[int, Meta(ge=0, le=512)] = 0
     """Rows of zeros above, and again below, each finished crop."""
     points: tuple[tuple[float, float], ...] = ()
-    """Where the detector's five landmarks belong, in pixels of the crop."""
+    """Where the detector's five landmarks, or only its two eyes, belong in the crop."""
     box_scale: Annotated[float, Meta(ge=0, le=16)] = 0.0
     """The crop as a multiple of the detector's box, upright and kept inside the frame."""
     colour: Colour = "grey"
@@ -69,8 +69,8 @@ class FaceInput(Record, frozen=True):
 
     def __post_init__(self) -> None:
         ways = sum(map(bool, (self.regions, self.points, self.box_scale)))
-        if ways != 1 or len(self.points) not in (0, 5):
-            raise ValueError("a face is aligned by regions, by five points or by its box")
+        if ways != 1 or len(self.points) not in (0, 2, 5):
+            raise ValueError("a face is aligned by regions, by two or five points, or by its box")
         if self.scale:
             if self.enhance or self.pad_rows or len(self.regions) > 1:
                 raise ValueError("mean and scale are for one crop, with no enhancement or padding")

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgebio import CheckError, Eyes, Frame, MissingError
+from edgebio.hardware import driver as driver_calls
 from edgebio.hardware.gpu import Gpu, find_gpu
 from edgebio.kernels.launch import Binary, Buffer, Launch
 from edgebio.runtime import cuda
@@ -25,6 +26,8 @@ from edgebio.vision.face_input import FaceInput, Region
 from tests.board.board import need_no_driver
 from tests.board.driver import VERSION, Driver, array_at
 
+SOURCE = "".join(Path(module.__file__).read_text() for module in (cuda, driver_calls))
+
 
 @pytest.fixture
 def driver():
@@ -35,7 +38,7 @@ def driver():
 
 
 def test_every_name_is_in_the_bindings():
-    source = Path(cuda.__file__).read_text().replace("names.", "cu.CUdevice_attribute.")
+    source = SOURCE.replace("names.", "cu.CUdevice_attribute.")
     names = set(re.findall(r"\bcu\.([\w.]+)", source))
     assert len(names) > 35
     for name in names:
@@ -76,7 +79,7 @@ def test_every_call_works_on_the_oldest_driver(driver, monkeypatch):
         assert device.borrow(Array) == staging.address
         assert device.time([lambda: device.launch(graph)], [device.event(), device.event()]) == [1]
         assert staging.host.view(np.int32).tolist() == [3, 2, 1, 0]
-    used = set(re.findall(r"cu\.(cu\w+)", Path(cuda.__file__).read_text()))
+    used = set(re.findall(r"cu\.(cu\w+)", SOURCE))
     called = {name.removesuffix("WithFlags") for name in driver.calls}
     assert used - called == {"cuDriverGetVersion"}
 
