@@ -5,7 +5,16 @@ Any other exception is a bug in edgebio.
 
 from typing import Literal
 
-Failure = Literal["no face", "several faces", "too small", "too dark", "blurred", "unreadable"]
+Failure = Literal[
+    "no face",
+    "several faces",
+    "too small",
+    "too dark",
+    "blurred",
+    "unreadable",
+    "no colour",
+    "too close",
+]
 
 
 class EdgebioError(Exception):

@@ -47,7 +47,9 @@ def main(lfw: Path, sites: list[Path]) -> None:
     shipped = {}
     for name in PUBLISHED:
         with tempfile.TemporaryDirectory() as folder:
-            pipeline = Pipeline.load(export(Path(name), Path(folder, "b")), device="cpu", threads=1)
+            pipeline = Pipeline.load(
+                export(Path(name), Path(folder, "b"), liveness="none"), device="cpu", threads=1
+            )
             curve = find_threshold(pipeline, usable(pipeline, lfw), VERIFY_RATE, video=False)
             margins = [margin(curve, usable(pipeline, site)) for site in sites]
         added = math.ceil(100 * max(0, *margins)) / 100

@@ -6,7 +6,7 @@ replaces the manifest, so a bundle is always wholly old or wholly new.
 
 import hashlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from edgebio.bundle.manifest import (
     Manifest,
     Network,
     Precision,
+    Role,
     upgraded,
 )
 from edgebio.bundle.thresholds import Threshold
@@ -88,6 +89,10 @@ class Bundle:
         assert face_input
         return face_input
 
+    def networks_for(self, role: Role) -> list[str]:
+        """The names of the networks that have a role."""
+        return [name for name, network in self.manifest.networks.items() if network.role == role]
+
     def require_faces(self) -> None:
         """Refuse a bundle that has no embedder."""
         if not self.takes_faces:
@@ -146,9 +151,10 @@ class Bundle:
 
     def training_digests(self) -> frozenset[str]:
         """`Sample.digests` of every file that training saw."""
-        if TRAINING_FILE not in self.manifest.files:
-            return frozenset()
-        return frozenset(self.path(TRAINING_FILE).read_text().split())
+        lists = (
+            f for f in self.manifest.files if f.startswith((TRAINING_FILE, "reference/trained"))
+        )
+        return frozenset(digest for file in lists for digest in self.path(file).read_text().split())
 
     @contextmanager
     def edit(self) -> Iterator["Draft"]:
@@ -191,6 +197,27 @@ class Draft(Bundle):
         self.written.append(file)
         write_atomic(self._inside(file), content)
         self.update(files={**self.manifest.files, file: digest})
+
+    def put_beside(self, file: str, content: bytes) -> str:
+        """Add a file under this name or, if other content has that, a like one; return which."""
+        digest = hashlib.sha256(content).hexdigest()
+        if self.manifest.files.get(file, digest) != digest:
+            file = file.replace(".", f"-{digest[:12]}.")
+        self.put_file(file, content)
+        return file
+
+    def put_training_digests(self, digests: Iterable[str]) -> None:
+        """Add to the files that training saw."""
+        self.put_beside("reference/trained.txt", "\n".join(sorted(set(digests))).encode())
+
+    def drop_network(self, name: str, keep: str = "") -> None:
+        """Remove a network, if it is there, with its files except `keep`."""
+        if old := self.manifest.networks.get(name):
+            gone = {old.reference, *(graph.file for graph in old.graphs)} - {keep}
+            self.update(
+                files={f: h for f, h in self.manifest.files.items() if f not in gone},
+                networks={n: net for n, net in self.manifest.networks.items() if n != name},
+            )
 
     def put_network(self, name: str, network: Network) -> None:
         """Add or replace a network's description."""

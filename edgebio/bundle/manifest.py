@@ -15,7 +15,7 @@ FORMAT = 2
 Kind = str
 """`cs-vit`, `periocular`, a published model's name, `face` for a user's embedder, or `foreign`."""
 
-Role = Literal["embedder", "detector", "aggregator", "raw"]
+Role = Literal["embedder", "detector", "liveness", "aggregator", "raw"]
 """What a network is for. A `raw` one takes the caller's tensors, and means nothing to a door."""
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -26,6 +26,9 @@ MODEL = "model"
 
 DETECTOR = "detector"
 """YuNet: `input` to `vision.detect.OUTPUTS`."""
+
+LIVENESS = "liveness"
+"""`crops` to `scores`; see `Readout`. Further ones are `liveness-2` and so on."""
 
 AGGREGATOR = "aggregator"
 """`still` (1 x D), `frames` (1 x N x D) and `mask` (1 x N, 1 for a real frame) to `score` (1)
@@ -53,6 +56,13 @@ class Graph(Record, frozen=True):
     """The relative error from the reference outputs that the self-test allows."""
 
 
+class Readout(Record, frozen=True):
+    """How a liveness network's `scores` give the probability of a live face."""
+
+    live_index: int
+    activation: Literal["softmax", "sigmoid", "none"]
+
+
 class Network(Record, frozen=True):
     """One function, in every form that the bundle has of it."""
 
@@ -68,6 +78,7 @@ class Network(Record, frozen=True):
     """The most CPU threads that pay, where the operators are too short to share."""
     has_prelu: bool = False
     """Whether a CPU gains by rewriting the graph, which it can then tell without reading it."""
+    readout: Readout | None = None
 
 
 class Manifest(Record, frozen=True):
@@ -86,6 +97,8 @@ class Manifest(Record, frozen=True):
     notes: tuple[str, ...] = ()
     """Choices made for the user, such as average pooling in place of the aggregator."""
     thresholds: Thresholds = Thresholds()
+    liveness_threshold: float = 0.5
+    """An attempt is live if its mean probability, over frames and networks, is above this."""
     gates: dict[Precision, GateResult] = {}
 
 

@@ -2,6 +2,9 @@
 
 from edgebio.recipes import Record
 
+FALSE_POSITIVE_RATE = 0.01
+"""The default chance, for each attempt, that `identify` takes a stranger for anyone at all."""
+
 SHORTEST_CLIP = 5
 """The video threshold is calibrated on clips of this many frames and more."""
 
@@ -26,6 +29,12 @@ class Threshold(Record, frozen=True):
     @property
     def points(self) -> tuple[OperatingPoint, ...]:
         return self.verify, *self.curve
+
+    def capacity(self, false_positive_rate: float = FALSE_POSITIVE_RATE) -> int:
+        """The largest gallery in which `identify` can hold this rate."""
+        return int(
+            false_positive_rate / min(point.false_match_rate for point in self.points) + 1e-9
+        )
 
     def for_rate(self, false_match_rate: float) -> float | None:
         """The lowest threshold that holds this rate, or None if the calibration cannot tell."""

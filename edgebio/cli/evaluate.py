@@ -30,6 +30,15 @@ def evaluate(
     false_match_rate: Annotated[
         float, typer.Option("--false-match-rate", "--fmr", help="The target of --set-threshold.")
     ] = 1e-3,
+    attacks: Annotated[
+        Path | None, typer.Option(help="A sub-folder for each kind of attack: measure liveness.")
+    ] = None,
+    set_liveness_threshold: Annotated[
+        bool, typer.Option("--set-liveness-threshold", help="Store one that holds --apcer.")
+    ] = False,
+    apcer: Annotated[
+        float, typer.Option(help="The share of each kind of attack that may pass.")
+    ] = 0.01,
     report: Annotated[Path | None, typer.Option(help="Write one self-contained HTML page.")] = None,
     pictures: Annotated[
         bool, typer.Option("--pictures", help="Show people's crops beside the report's weights.")
@@ -53,6 +62,8 @@ def evaluate(
         keep_poor=keep_poor,
         store=store_thresholds if set_threshold else None,
         false_match_rate=false_match_rate,
+        attacks=attacks,
+        set_apcer=apcer if set_liveness_threshold else None,
         splits=splits,
         seed=seed,
         report=report,
@@ -65,6 +76,8 @@ def show(result: "Evaluation") -> None:
     """Print an evaluation for a person."""
     from edgebio.evaluation.result import COLUMNS, TITLES
 
+    for warning in result.warnings:
+        typer.echo(f"warning: {warning}\n")
     for kind, protocol in result.protocols().items():
         typer.echo(f"{TITLES[kind]}: {protocol.summary()}")
         main = protocol.methods[protocol.deployed]

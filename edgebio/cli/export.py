@@ -42,6 +42,13 @@ def export(
         str | None,
         typer.Option(metavar="arcface|FILE.toml", help="The model embeds a face, given like this."),
     ] = None,
+    liveness: Annotated[
+        str | None,
+        typer.Option(
+            metavar="minifasnet|FILE.toml|none",
+            help="The liveness network. A published model has minifasnet by default.",
+        ),
+    ] = None,
     shape: ShapeOption = None,
     samples: SamplesOption = None,
     as_json: JsonFlag = False,
@@ -49,7 +56,9 @@ def export(
     """Turn a trained model into a bundle."""
     from edgebio.export.model import export
 
-    bundle = export(source, out, shapes=parse_shapes(shape), samples=samples, face=face)
+    bundle = export(
+        source, out, shapes=parse_shapes(shape), samples=samples, face=face, liveness=liveness
+    )
     manifest = bundle.manifest
     if as_json:
         print_json(

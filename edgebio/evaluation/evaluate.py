@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Precision
-from edgebio.bundle.thresholds import Thresholds
+from edgebio.bundle.thresholds import Threshold, Thresholds
 from edgebio.errors import InputError
+from edgebio.evaluation.attacks import list_attacks, measure_liveness
 from edgebio.evaluation.embed import Embedded, embed_samples, tracked
+from edgebio.evaluation.input_check import better_input
 from edgebio.evaluation.metrics import FARS, Trials
 from edgebio.evaluation.pooling import Pooling
 from edgebio.evaluation.protocols import Probes, closed_set, still_to_still, video_to_still
@@ -24,6 +26,8 @@ from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.runtime.select import DeviceName
 from edgebio.vision.samples import Sample, list_samples
+
+_TOO_MANY_REFUSED = 0.1
 
 Store = Callable[[Bundle, Thresholds, Sequence[Sample]], list[str]]
 """Puts new thresholds in a bundle, given the samples that they came from; returns what to note."""
@@ -38,6 +42,8 @@ def evaluate(
     keep_poor: bool = False,
     store: Store | None = None,
     false_match_rate: float = 1e-3,
+    attacks: Path | None = None,
+    set_apcer: float | None = None,
     splits: int = 10,
     seed: int = 0,
     report: Path | None = None,
@@ -54,6 +60,9 @@ def evaluate(
     if store:
         _check_unseen(seen, keep_poor)
         check_target(samples, false_match_rate)
+    if set_apcer is not None and not attacks:
+        raise InputError("--set-liveness-threshold needs --attacks DIR")
+    presented = list_attacks(bundle, attacks, set_apcer) if attacks else []
     if report:
         from edgebio.evaluation import page
 
@@ -74,6 +83,10 @@ def evaluate(
             embedded if keep_poor else tracked(embedded, matcher.same_person_threshold)
         )
         trials = _compare(stills, clips, matcher, seed)
+        liveness = measure_liveness(pipeline, samples, presented, set_apcer) if attacks else None
+        if liveness and set_apcer is not None:
+            with bundle.edit() as draft:
+                draft.update(liveness_threshold=liveness.threshold)
         if store:
             notes += store(bundle, thresholds, [i.sample for i in embedded if not i.failure])
         held_to = {"still": thresholds.still, "video": thresholds.video or thresholds.still}
@@ -88,6 +101,7 @@ def evaluate(
         rates = main.methods[main.deployed].rates.value
         failures = [_failed(data, item) for item in embedded if item.failure]
         result = Evaluation(
+            warnings=_warnings(pipeline, embedded, protocols, held_to),
             eer=rates.eer,
             tar_at_far=rates.tar_at_far,
             rank1=rates.rank1,
@@ -106,6 +120,7 @@ def evaluate(
             closed_set_accuracy=accuracy(closed_set(stills), seed) if "still" in trials else None,
             shortlist=shortlist,
             thresholds=thresholds,
+            liveness=liveness,
             failures=failures,
             skipped_frames=dict(Counter(cause for item in embedded for cause in item.skipped)),
             seen_in_training=len(seen),
@@ -180,6 +195,29 @@ def _failed(data: Path, item: Embedded) -> Failed:
     texts = os.path.relpath(item.sample.path, data), str(item.failure), item.detail
     # A file's name need not be UTF-8, and JSON must be.
     return Failed(*(os.fsencode(text).decode(errors="backslashreplace") for text in texts))
+
+
+def _warnings(
+    pipeline: Pipeline,
+    embedded: Sequence[Embedded],
+    protocols: dict[str, Protocol],
+    held_to: dict[str, Threshold | None],
+) -> list[str]:
+    """What stands between this bundle and a working door."""
+    warnings = []
+    for kind, protocol in protocols.items():
+        found, stored = protocol.at_threshold, held_to[kind]
+        if found and stored and found.false_reject_rate > _TOO_MANY_REFUSED:
+            warnings.append(
+                f"{TITLES[kind]}: the stored threshold refuses {found.false_reject_rate:.0%} of "
+                f"genuine pairs, and supports identify among {stored.capacity():,} people. "
+                "Use a stronger model, such as sface, or better pictures."
+            )
+    if "description" in pipeline.bundle.manifest.config and (
+        advice := better_input(pipeline, embedded)
+    ):
+        warnings.append(advice)
+    return warnings
 
 
 def _cautions(

@@ -107,6 +107,19 @@ class Shortlist(Record, frozen=True):
     rank1_loss: Estimate
 
 
+class Liveness(Record, frozen=True):
+    """What the bundle's liveness networks decide, an attempt at a time."""
+
+    threshold: float
+    apcer: dict[str, float]
+    """The share of each kind of attack that passes."""
+    bpcer: float
+    """The share of live attempts that are refused."""
+    attacks: dict[str, int]
+    bona_fide: int
+    failed_to_acquire: int
+
+
 class Failed(Record, frozen=True):
     """A sample that gave no embedding."""
 
@@ -120,8 +133,10 @@ class Failed(Record, frozen=True):
 
 
 class Evaluation(Record, frozen=True):
-    """The first four fields repeat the deployed figures of the protocol named in `protocol`."""
+    """`eer` to `rank5` repeat the deployed figures of the protocol named in `protocol`."""
 
+    warnings: list[str]
+    """What a reader should know first."""
     eer: float
     tar_at_far: dict[str, float]
     rank1: float
@@ -140,6 +155,7 @@ class Evaluation(Record, frozen=True):
     closed_set_accuracy: Estimate | None
     shortlist: Shortlist | None
     thresholds: Thresholds
+    liveness: Liveness | None
     failures: list[Failed]
     skipped_frames: dict[str, int]
     """Frames left out of clips that were otherwise usable, by cause."""
@@ -176,6 +192,18 @@ class Evaluation(Record, frozen=True):
                     f"{stored.verify.false_match_rate:g}, set on {stored.people:,} people"
                 )
                 facts.append((f"{kind.title()} threshold", text))
+        if live := self.liveness:
+            facts.append(("Liveness threshold", f"{live.threshold:.4f}"))
+            facts.append(
+                ("Live attempts refused (BPCER)", f"{percent(live.bpcer)}% of {live.bona_fide:,}")
+            )
+            facts += [
+                (
+                    f"Attacks that pass (APCER): {kind}",
+                    f"{percent(rate)}% of {live.attacks[kind]:,}",
+                )
+                for kind, rate in live.apcer.items()
+            ]
         return facts
 
 

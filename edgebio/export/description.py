@@ -16,11 +16,13 @@ _ARCFACE_SIDE = 112
 class FaceDescription(Record, frozen=True):
     """The defaults are ArcFace's. `docs/face-models.md` explains each setting."""
 
-    alignment: Literal["five-point", "eye-line"] = "five-point"
+    alignment: Literal["five-point", "eye-line", "box"] = "five-point"
     size: Pixels | tuple[Pixels, Pixels] = _ARCFACE_SIDE
     """One side, or the width and the height."""
     points: tuple[Point, ...] = ()
     """Where the five landmarks or the two eyes belong; by default ArcFace's, scaled to `size`."""
+    box_scale: Annotated[float, Meta(gt=0, le=16)] = 1.0
+    square_box: bool = False
     colour: Colour = "rgb"
     layout: Literal["nchw", "nhwc"] = "nchw"
     mean: float | tuple[float, ...] = 127.5
@@ -54,6 +56,8 @@ class FaceDescription(Record, frozen=True):
         )
 
     def _alignment(self, width: int, height: int) -> dict[str, Any]:
+        if self.alignment == "box":
+            return {"box_scale": self.box_scale, "square_box": self.square_box}
         count, zoom = 5 if self.alignment == "five-point" else 2, height / _ARCFACE_SIDE
         # ArcFace's narrower form, 96 x 112, is the same face with less on either side.
         margin = (width - height) / 2
@@ -67,6 +71,22 @@ class FaceDescription(Record, frozen=True):
         if points[1][0] - points[0][0] < 4:
             raise ValueError("points are in pixels, and the first is the eye on the picture's left")
         return {"points": points}
+
+
+class LivenessDescription(FaceDescription, frozen=True):
+    """The defaults are those of the first MiniFASNet."""
+
+    model: str = ""
+    """The `.onnx` file, from the description's own folder."""
+    alignment: Literal["five-point", "eye-line", "box"] = "box"
+    size: Pixels | tuple[Pixels, Pixels] = 80
+    box_scale: Annotated[float, Meta(gt=0, le=16)] = 2.7
+    colour: Colour = "bgr"
+    mean: float | tuple[float, ...] = 0.0
+    scale: float | tuple[float, ...] = 1.0
+    live_index: Annotated[int, Meta(ge=0)] = 1
+    activation: Literal["softmax", "sigmoid", "none"] = "softmax"
+    threshold: Annotated[float, Meta(gt=0, lt=1)] = 0.5
 
 
 D = TypeVar("D", bound=FaceDescription)

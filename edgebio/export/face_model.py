@@ -17,6 +17,7 @@ from edgebio.graph.edit import Builder, serialise
 from edgebio.graph.foreign.load import load_foreign
 from edgebio.graph.lowering.shapes import ONLY_INPUT
 from edgebio.graph.lowering.simplify import simplify
+from edgebio.graph.session import open_session
 from edgebio.vision.face_input import FaceInput
 
 _TO_NHWC = (0, 2, 3, 1)
@@ -51,6 +52,13 @@ def load_face_model(source: Path, description: FaceDescription, output: str) -> 
         face_input,
         [({"crops": face}, {output: result}) for face, result in zip(crops, results, strict=True)],
     )
+
+
+def own_reference(graph: onnx.ModelProto, face_input: FaceInput) -> FaceModel:
+    """A graph that we wrote, and that has no original but itself in ONNX Runtime."""
+    run = open_session(graph.SerializeToString())
+    feeds = [{"crops": synthetic_input(person, face_input)} for person in range(REFERENCE_PEOPLE)]
+    return FaceModel(graph, face_input, [(feed, run(feed)) for feed in feeds])
 
 
 def weights_digest(source: Path) -> bytes:

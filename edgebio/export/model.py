@@ -7,10 +7,11 @@ from pathlib import Path
 from edgebio.bundle.folder import ENTRIES, Bundle, new_bundle
 from edgebio.bundle.manifest import MODEL, Manifest
 from edgebio.errors import InputError
+from edgebio.export.embedder import export_embedder, export_published
+from edgebio.export.liveness import load_liveness
+from edgebio.export.published import PUBLISHED
 from edgebio.files import check_replaceable
 from edgebio.graph.publish import add_network
-
-_NAMES = ("sface", "sface-eyes")
 
 
 def export(
@@ -20,11 +21,12 @@ def export(
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     samples: Path | None = None,
     face: str | Path | None = None,
+    liveness: str | Path | None = None,
 ) -> Bundle:
     """Write the bundle at `out`, or leave it as it was if any graph fails its check."""
     check_replaceable(out, "bundle", ENTRIES)
     is_run = (source / "run.json").is_file()
-    by_name = str(source).lower() in _NAMES and not (is_run or source.is_file())
+    by_name = str(source).lower() in PUBLISHED and not (is_run or source.is_file())
     if not by_name and source.resolve().is_relative_to(out.resolve()):
         raise InputError(
             f"{source} lies inside {out}, which would be replaced. Choose another --out"
@@ -33,19 +35,19 @@ def export(
         raise InputError("--shape and --samples are for an .onnx or .pt2 model that takes no faces")
     if face and (is_run or by_name):
         raise InputError(f"{source} describes its own input. Leave out --face")
+    if liveness and not (is_run or by_name or face):
+        raise InputError(
+            "--liveness is for a face model. Describe this one's input: --face arcface"
+        )
+    checks = load_liveness(liveness or ("minifasnet" if by_name else "none"))
     if is_run:
         from edgebio.export.run import export_run
 
-        export_run(source, out)
+        export_run(source, out, checks)
     elif by_name:
-        from edgebio.export.embedder import export_published
-        from edgebio.export.published import PUBLISHED
-
-        export_published(PUBLISHED[str(source).lower()], out)
+        export_published(PUBLISHED[str(source).lower()], out, checks)
     elif face and source.is_file():
-        from edgebio.export.embedder import export_embedder
-
-        export_embedder(source, face, out)
+        export_embedder(source, face, out, checks)
     elif source.is_file():
         from edgebio.graph.foreign.load import load_foreign
 
@@ -55,6 +57,6 @@ def export(
             add_network(draft, MODEL, model, cases)
     else:
         raise InputError(
-            f"{source}: not a run folder, an .onnx or .pt2 file, or one of {', '.join(_NAMES)}"
+            f"{source}: not a run folder, an .onnx or .pt2 file, or one of {', '.join(PUBLISHED)}"
         )
     return Bundle.open(out)

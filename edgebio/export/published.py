@@ -9,9 +9,7 @@ from msgspec.structs import replace
 from edgebio.bundle.thresholds import Threshold, Thresholds
 from edgebio.download import PublishedFile
 from edgebio.export.description import FaceDescription
-from edgebio.export.face_model import FaceModel, load_face_model
-from edgebio.export.writer import REFERENCE_PEOPLE, synthetic_input
-from edgebio.graph.session import open_session
+from edgebio.export.face_model import FaceModel, load_face_model, own_reference
 from edgebio.graph.top_rows import top_rows
 from edgebio.vision.face_input import ARCFACE_POINTS
 
@@ -52,10 +50,7 @@ class Published:
             blank_rows=_EYE_ROWS - _NOSE_BRIDGE,
             points=ARCFACE_POINTS[:2],
         )
-        graph = top_rows(whole.graph, _EYE_ROWS)
-        run = open_session(graph.SerializeToString())
-        feeds = [{"crops": synthetic_input(n, face_input)} for n in range(REFERENCE_PEOPLE)]
-        return FaceModel(graph, face_input, [(feed, run(feed)) for feed in feeds])
+        return own_reference(top_rows(whole.graph, _EYE_ROWS), face_input)
 
     def thresholds(self) -> Thresholds:
         stored = msgspec.json.decode(THRESHOLDS.read_bytes(), type=dict[str, Threshold])

@@ -24,8 +24,8 @@ def add_network(
     threads: int | None = None,
 ) -> None:
     """Add a portable FP32 graph with its reference cases, its FP16 form and any crop kernels."""
-    reference = f"reference/{name}.npz"
-    draft.put_file(reference, pack_cases(cases))
+    reference = draft.put_beside(f"reference/{name}.npz", pack_cases(cases))
+    draft.drop_network(name, keep=reference)
     inputs, outputs = interface(model.graph.input), interface(model.graph.output)
     prelu = any(node.op_type == "PRelu" for node in model.graph.node)
     described = Network(role, inputs, outputs, reference, (), face_input, threads, prelu)

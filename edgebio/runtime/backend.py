@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from edgebio.arrays import Floats
-from edgebio.bundle.manifest import Attention, Precision
+from edgebio.bundle.manifest import MODEL, Attention, Precision
 from edgebio.bundle.selftest import Tensors
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
@@ -25,8 +25,8 @@ class Backend(Protocol):
     def run(self, network: str, inputs: Tensors) -> Tensors:
         """Run one network on host arrays."""
 
-    def embed(self, face: Face) -> Floats:
-        """Crop, enhance and run the main network; returns its output as a vector."""
+    def embed(self, face: Face, network: str = MODEL) -> Floats:
+        """Prepare a network's face input and run it; returns its output as a vector."""
 
     def stages(self, face: Face) -> dict[str, float]:
         """Milliseconds for each step of one `embed`, in order."""

@@ -41,14 +41,14 @@ class CpuBackend:
                 )
         return self._sessions[network](inputs)
 
-    def embed(self, face: Face) -> Floats:
-        return self._infer(self._preprocess(face))
+    def embed(self, face: Face, network: str = MODEL) -> Floats:
+        return self._infer(self._preprocess(face, network), network)
 
     def stages(self, face: Face) -> dict[str, float]:
         start = perf_counter()
-        crops = self._preprocess(face)
+        crops = self._preprocess(face, MODEL)
         middle = perf_counter()
-        self._infer(crops)
+        self._infer(crops, MODEL)
         return {"preprocess": (middle - start) * 1e3, "inference": (perf_counter() - middle) * 1e3}
 
     def to_host(self, frame: Frame) -> Frame:
@@ -73,9 +73,10 @@ class CpuBackend:
         self_test(self._bundle, network, session, graph.tolerance)
         return session
 
-    def _preprocess(self, face: Face) -> Floats:
-        settings = self._bundle.face_input
+    def _preprocess(self, face: Face, network: str) -> Floats:
+        settings = self._bundle.face_input_of(network)
         return normalise(align(face._replace(frame=self.to_host(face.frame)), settings), settings)
 
-    def _infer(self, crops: Floats) -> Floats:
-        return self.run(MODEL, {"crops": crops[None]})["embedding"][0]
+    def _infer(self, crops: Floats, network: str) -> Floats:
+        [output] = self.run(network, {"crops": crops[None]}).values()
+        return output[0]

@@ -12,6 +12,7 @@ from edgebio.bundle.manifest import DETECTOR, MODEL, Precision
 from edgebio.bundle.selftest import Tensors
 from edgebio.errors import AcquisitionError, CheckError, InputError
 from edgebio.runtime.backend import Backend
+from edgebio.runtime.liveness import LivenessNetworks
 from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.select import BackendName, DeviceName, open_backend
 from edgebio.vision.detect import opencv_network
@@ -30,6 +31,7 @@ class Pipeline:
         self.bundle = bundle
         self.backend = backend
         self.matcher = Matcher(bundle, backend.run)
+        self.liveness = LivenessNetworks(bundle, backend)
         self.detector = self._detect if DETECTOR in bundle.manifest.networks else opencv_network()
 
     @classmethod

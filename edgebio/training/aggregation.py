@@ -17,9 +17,9 @@ from edgebio.models.periocular import Aggregator
 from edgebio.progress import track
 from edgebio.training.augment import DAMAGES, damage, faceless, vary
 from edgebio.training.classifier import embed_all
-from edgebio.training.distributed import Team
+from edgebio.training.distributed import World
 from edgebio.training.loop import Stage, fit
-from edgebio.training.recipe import Aggregation, PeriocularRecipe
+from edgebio.training.recipe import Aggregation, AggregatorRecipe, PeriocularRecipe
 
 _FACELESS_SHARE = 0.1
 """Of impostor pairs. Frames attend to the still, so an empty clip must learn not to copy it."""
@@ -32,7 +32,7 @@ class Views:
     """Embeddings that clips are drawn from."""
 
     faces: Floats
-    """People x 2 (sound, damaged) x views x D. Views are in file order."""
+    """People x 2 (clean, damaged) x views x D. Views are in file order."""
     faceless: Floats
 
     def still_and_clip(self, person: int, length: int, random: Generator) -> tuple[Floats, Floats]:
@@ -68,51 +68,51 @@ def embed_views(
     pixels: Array,
     people: Sequence[Array],
     recipe: PeriocularRecipe,
-    team: Team,
+    world: World,
 ) -> Views:
-    """Embed sound and damaged views of each person once, since the embedder is now fixed."""
+    """Embed clean and damaged views of each person once, since the embedder is now fixed."""
     settings, count = recipe.preprocess, recipe.aggregation.views
     random = np.random.default_rng([recipe.seed, 2])
-    eye_distance = settings.width / settings.regions[0].width
+    eye_distance = settings.eye_distance
 
     def faces() -> Iterator[Floats]:
         for rows in track(people, "Embedding frames"):
             chosen = rows[np.arange(count) * len(rows) // count]
-            sound = [vary(pixels[row], settings, recipe.augment, random) for row in chosen]
-            yield from sound
-            for crops in sound:
+            clean = [vary(pixels[row], settings, recipe.augment, random) for row in chosen]
+            yield from clean
+            for crops in clean:
                 yield damage(
                     crops[0], DAMAGES[random.integers(len(DAMAGES))], eye_distance, random
                 )[None]
 
     empty = (faceless((settings.height, settings.width), random)[None] for _ in range(8 * count))
-    embedded = embed_all(embedder, faces(), recipe, team).reshape(len(people), 2, count, -1)
-    return Views(embedded, embed_all(embedder, empty, recipe, team))
+    embedded = embed_all(embedder, faces(), recipe, world).reshape(len(people), 2, count, -1)
+    return Views(embedded, embed_all(embedder, empty, recipe, world))
 
 
 def train_aggregator(
-    views: Views, recipe: PeriocularRecipe, team: Team, folder: Path
+    views: Views, recipe: PeriocularRecipe | AggregatorRecipe, world: World, folder: Path
 ) -> Aggregator:
     """A new aggregator, trained on pairs drawn from `views`."""
     settings = recipe.aggregation
     pairs = settings.epochs * len(views.faces) * settings.clips * (1 + settings.impostors)
     stage = Stage(
         "aggregator",
-        math.ceil(pairs / (settings.batch_size * team.size)),
+        math.ceil(pairs / (settings.batch_size * world.size)),
         settings.learning_rate,
         settings.weight_decay,
         anneal=False,
         draw=partial(_draw, views, settings),
-        seed=(recipe.seed, 3, team.rank),
+        seed=(recipe.seed, 3, world.rank),
     )
     torch.manual_seed(recipe.seed)
     aggregator = Aggregator(recipe.model)
-    fit(PairLoss(aggregator), stage, team, folder)
+    fit(PairLoss(aggregator), stage, world, folder)
     return aggregator
 
 
 def validate_aggregator(
-    aggregator: Aggregator, views: Views, recipe: PeriocularRecipe, team: Team
+    aggregator: Aggregator, views: Views, recipe: PeriocularRecipe | AggregatorRecipe, world: World
 ) -> dict[str, float]:
     """The aggregator beside average pooling, on the same clips of people that neither has seen.
 
@@ -137,7 +137,7 @@ def validate_aggregator(
         inputs = gallery, clip[None], np.ones((1, length), np.float32)
         with torch.no_grad():
             return (
-                aggregator(*(torch.from_numpy(x).to(team.device) for x in inputs))[0].cpu().numpy()
+                aggregator(*(torch.from_numpy(x).to(world.device) for x in inputs))[0].cpu().numpy()
             )
 
     def averaged(gallery: Floats, clip: Floats) -> Array:

@@ -56,10 +56,22 @@ def vary(cached: Array, settings: FaceInput, amount: Augment, random: Generator)
     return np.stack(crops)
 
 
+def jitter(crop: Floats, eye_distance: float, amount: Augment, random: Generator) -> Floats:
+    """A channels x height x width crop with no margin, a little moved and otherwise lit."""
+    (shift_x, shift_y), (stretch, roll) = random.normal(0, amount.shift, (2, 2))
+    size = crop.shape[:0:-1]
+    pose = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), np.degrees(roll), 1 + stretch)
+    pose[:, 2] += eye_distance * np.array([shift_x, shift_y])
+    moved = [cv2.warpAffine(plane, pose, size, borderMode=cv2.BORDER_REPLICATE) for plane in crop]
+    gamma = np.exp(random.normal(0, amount.light))
+    return (255 * (np.stack(moved).clip(0) / 255) ** gamma).astype(np.float32)
+
+
 def damage(region: Floats, kind: Damage, eye_distance: float, random: Generator) -> Floats:
-    """Spoil a grey eye region (0..255) as a bad video frame is spoilt."""
+    """Spoil a crop (0..255; height x width, then any channels) as a bad video frame is spoilt."""
     if kind == "blurred":
         spoilt = cv2.GaussianBlur(region, (0, 0), eye_distance * random.uniform(0.08, 0.2))
+        spoilt = spoilt.reshape(region.shape)
     elif kind == "dark":
         spoilt = region * random.uniform(0.03, 0.1)
     else:

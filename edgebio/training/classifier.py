@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from edgebio.arrays import Array, Floats, unit
 from edgebio.training.augment import vary
-from edgebio.training.distributed import Team
+from edgebio.training.distributed import World
 from edgebio.training.loop import Stage, fit
 from edgebio.training.recipe import Recipe
 from edgebio.vision.enhance import normalise
@@ -38,7 +38,7 @@ def train_classifier(
     pixels: Array,
     people: Sequence[Array],
     recipe: Recipe,
-    team: Team,
+    world: World,
     folder: Path,
 ) -> None:
     """Train `embedder` in place on the rows of `pixels` that `people` own."""
@@ -50,18 +50,18 @@ def train_classifier(
         settings.weight_decay,
         anneal=True,
         draw=partial(_draw, pixels, people, recipe),
-        seed=(recipe.seed, 1, team.rank),
+        seed=(recipe.seed, 1, world.rank),
     )
-    fit(CosFace(embedder, len(people), recipe), stage, team, folder)
+    fit(CosFace(embedder, len(people), recipe), stage, world, folder)
 
 
-def embed_all(embedder: nn.Module, faces: Iterable[Floats], recipe: Recipe, team: Team) -> Floats:
+def embed_all(embedder: nn.Module, faces: Iterable[Floats], recipe: Recipe, world: World) -> Floats:
     """The embedding of each face's grey crops, a batch at a time."""
     finished, results = (normalise(crops, recipe.preprocess) for crops in faces), []
     while batch := list(islice(finished, recipe.classifier.batch_size)):
         with torch.no_grad():
             results.append(
-                embedder(torch.from_numpy(np.stack(batch)).to(team.device)).cpu().numpy()
+                embedder(torch.from_numpy(np.stack(batch)).to(world.device)).cpu().numpy()
             )
     return unit(np.concatenate(results))
 

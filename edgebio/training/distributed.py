@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class World:
     """This process's place among the others."""
 
     rank: int
@@ -35,7 +35,7 @@ class Team:
             distributed.barrier()
 
     def share(self, network: nn.Module) -> nn.Module:
-        """The network, with its gradients averaged over the team."""
+        """The network, with its gradients averaged over the world."""
         return nn.parallel.DistributedDataParallel(network) if self.size > 1 else network
 
     def mixed_precision(self) -> torch.autocast:
@@ -48,7 +48,7 @@ class Team:
 
 
 @contextmanager
-def join_team() -> Iterator[Team]:
+def join_world() -> Iterator[World]:
     """Join the other processes, if there are any, on this process's GPU or on the CPU."""
     rank, size, local_rank = (
         int(os.environ.get(name, default))
@@ -63,7 +63,7 @@ def join_team() -> Iterator[Team]:
             "nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=12)
         )
     try:
-        yield Team(rank, size, local_rank, device)
+        yield World(rank, size, local_rank, device)
     finally:
         if size > 1:
             distributed.destroy_process_group()

@@ -17,7 +17,7 @@ from edgebio.arrays import Array
 from edgebio.errors import CheckError
 from edgebio.files import write_atomic
 from edgebio.progress import log, track
-from edgebio.training.distributed import Team
+from edgebio.training.distributed import World
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -44,9 +44,9 @@ class Stage(Dataset[tuple[Array, ...]]):
         return self.learning_rate * shape
 
 
-def fit(objective: nn.Module, stage: Stage, team: Team, folder: Path) -> None:
+def fit(objective: nn.Module, stage: Stage, world: World, folder: Path) -> None:
     """Minimise `objective(*batch)` with AdamW, from the checkpoint in `folder` if there is one."""
-    objective.to(team.device).train()
+    objective.to(world.device).train()
     groups = [
         {
             "params": [p for p in objective.parameters() if (p.ndim > 1) == decays],
@@ -56,21 +56,21 @@ def fit(objective: nn.Module, stage: Stage, team: Team, folder: Path) -> None:
     ]
     optimiser = torch.optim.AdamW(groups, fused=True)
     checkpoint, first = folder / f"{stage.name}.pt", 0
-    if saved := team.from_leader(
-        checkpoint.read_bytes() if not team.rank and checkpoint.is_file() else b""
+    if saved := world.from_leader(
+        checkpoint.read_bytes() if not world.rank and checkpoint.is_file() else b""
     ):
-        first, weights, moments = torch.load(io.BytesIO(saved), team.device, weights_only=True)
+        first, weights, moments = torch.load(io.BytesIO(saved), world.device, weights_only=True)
         objective.load_state_dict(weights)
         optimiser.load_state_dict(moments)
         log.info("Resuming the %s at step %d", stage.name, first)
-    shared, steps = team.share(objective), range(first, stage.steps)
-    workers = min(8, torch.get_num_threads()) if team.device.type == "cuda" else 0
+    shared, steps = world.share(objective), range(first, stage.steps)
+    workers = min(8, torch.get_num_threads()) if world.device.type == "cuda" else 0
     batches = iter(DataLoader(stage, batch_size=None, sampler=steps, num_workers=workers))
     saved_at, losses = monotonic(), []
     for step in track(steps, f"Training the {stage.name}"):
-        batch = [part.to(team.device) for part in next(batches)]
+        batch = [part.to(world.device) for part in next(batches)]
         torch.manual_seed(np.random.SeedSequence([*stage.seed, step]).generate_state(1).item())
-        with team.mixed_precision():
+        with world.mixed_precision():
             loss = shared(*batch)
         optimiser.zero_grad()
         loss.backward()
@@ -81,7 +81,7 @@ def fit(objective: nn.Module, stage: Stage, team: Team, folder: Path) -> None:
             group["lr"] = stage.rate(step)
         optimiser.step()
         losses.append(loss.item())
-        if not team.rank and (monotonic() - saved_at > CHECKPOINT_SECONDS or step == steps[-1]):
+        if not world.rank and (monotonic() - saved_at > CHECKPOINT_SECONDS or step == steps[-1]):
             buffer = io.BytesIO()
             torch.save((step + 1, objective.state_dict(), optimiser.state_dict()), buffer)
             write_atomic(checkpoint, buffer.getvalue())

@@ -61,7 +61,7 @@ class Aggregation(Record, frozen=True):
     frames: Annotated[int, Meta(ge=1, le=CLIP_FRAMES)] = 12
     """The longest training clip."""
     views: Annotated[int, Meta(ge=2)] = 24
-    """Sound frames embedded for each person, and as many damaged ones, to draw clips from."""
+    """Clean frames embedded for each person, and as many damaged ones, to draw clips from."""
 
 
 class _Recipe(Record, frozen=True, kw_only=True):
@@ -102,6 +102,16 @@ class PeriocularRecipe(_Recipe, frozen=True, kw_only=True):
         super().__post_init__()
         if len(self.preprocess.regions) != 1:
             raise ValueError("preprocess must have one region")
+
+
+class AggregatorRecipe(Record, frozen=True, kw_only=True):
+    """Everything that decides an aggregator for a bundle. Of `model`, it uses its own sizes."""
+
+    model: PeriocularConfig = PeriocularConfig(layers=2, heads=8, mlp_ratio=2)
+    aggregation: Aggregation = Aggregation(views=12)
+    augment: Augment = Augment(shift=0.02, light=0.15)
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    validation_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.25
 
 
 Recipe = CsVitRecipe | PeriocularRecipe

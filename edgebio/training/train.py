@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from edgebio.arrays import Array
 from edgebio.errors import InputError
 from edgebio.evaluation.metrics import Trials
 from edgebio.files import locked
@@ -30,9 +29,10 @@ from edgebio.training.aggregation import (
 from edgebio.training.augment import centre
 from edgebio.training.cache import Crops, cached_crops
 from edgebio.training.classifier import embed_all, train_classifier
-from edgebio.training.distributed import Team, join_team
+from edgebio.training.distributed import World, join_world
 from edgebio.training.priming import prime
 from edgebio.training.recipe import CsVitRecipe, PeriocularRecipe, Recipe
+from edgebio.training.split import split_people
 from edgebio.vision.samples import Sample, list_samples
 
 AVERAGE_POOLING = (
@@ -48,21 +48,21 @@ def train(
     Repeating a call that was interrupted resumes it.
     """
     check_run_target(out)
-    samples, owners = _gather(data)
+    samples, owners = gather(data)
     digests = [sample.digests() for sample in samples]
-    with join_team() as team:
-        if team.rank:
+    with join_world() as world:
+        if world.rank:
             log.setLevel(logging.ERROR)
         embedder = _starting_point(recipe)
         points = [list(sample.eyes.values()) for sample in samples]
-        job = msgspec.json.encode((recipe, owners, digests, points, team.size))
-        with _work_folder(out, hashlib.sha256(job).hexdigest()[:16], team) as folder:
-            if team.local_rank:
-                team.wait()
+        job = msgspec.json.encode((recipe, owners, digests, points, world.size))
+        with _work_folder(out, hashlib.sha256(job).hexdigest()[:16], world) as folder:
+            if world.local_rank:
+                world.wait()
             crops = cached_crops(samples, owners, recipe.preprocess, folder)
-            if not team.local_rank:
-                team.wait()
-            run = _train(embedder, crops, recipe, team, folder, synthetic)
+            if not world.local_rank:
+                world.wait()
+            run = _train(embedder, crops, recipe, world, folder, synthetic)
             if run is None:
                 return None
             Run(run.info, run.embedder, run.aggregator, {d for file in digests for d in file}).save(
@@ -72,27 +72,27 @@ def train(
 
 
 def _train(
-    embedder: nn.Module, crops: Crops, recipe: Recipe, team: Team, folder: Path, synthetic: bool
+    embedder: nn.Module, crops: Crops, recipe: Recipe, world: World, folder: Path, synthetic: bool
 ) -> Run | None:
-    fitting, held_out = _split(crops.people, recipe)
+    fitting, held_out = split_people(crops.people, recipe.validation_share, recipe.seed)
     log.info("Training on %d people and validating on %d", len(fitting), len(held_out))
-    train_classifier(embedder, crops.pixels, fitting, recipe, team, folder)
+    train_classifier(embedder, crops.pixels, fitting, recipe, world, folder)
     notes: tuple[str, ...] = ()
     aggregator, figures = None, {}
     if isinstance(recipe, PeriocularRecipe) and recipe.aggregation.epochs:
-        views = embed_views(embedder, crops.pixels, fitting, recipe, team)
-        aggregator = train_aggregator(views, recipe, team, folder)
-    team.wait()
-    if team.rank:
+        views = embed_views(embedder, crops.pixels, fitting, recipe, world)
+        aggregator = train_aggregator(views, recipe, world, folder)
+    world.wait()
+    if world.rank:
         return None
     if isinstance(recipe, PeriocularRecipe) and aggregator:
-        views = embed_views(embedder, crops.pixels, held_out, recipe, team)
-        figures = validate_aggregator(aggregator, views, recipe, team)
+        views = embed_views(embedder, crops.pixels, held_out, recipe, world)
+        figures = validate_aggregator(aggregator, views, recipe, world)
         if not beats_average(figures):
             aggregator, notes = None, (AVERAGE_POOLING,)
     faces = (centre(crops.pixels[row], recipe.preprocess) for row in np.concatenate(held_out))
     labels = np.repeat(np.arange(len(held_out)), [len(rows) for rows in held_out])
-    rates = Trials.of_embeddings(embed_all(embedder, faces, recipe, team), labels).rates()
+    rates = Trials.of_embeddings(embed_all(embedder, faces, recipe, world), labels).rates()
     figures = {"people": len(held_out), "eer": rates.eer, "rank1": rates.rank1, **figures}
     info = RunInfo(
         recipe.model,
@@ -106,7 +106,7 @@ def _train(
     return Run(info, embedder, aggregator)
 
 
-def _gather(data: Sequence[Path]) -> tuple[list[Sample], list[int]]:
+def gather(data: Sequence[Path]) -> tuple[list[Sample], list[int]]:
     """Every sample and its owner's number. One name in two `DATA` folders is two people."""
     samples = [
         sample
@@ -115,19 +115,6 @@ def _gather(data: Sequence[Path]) -> tuple[list[Sample], list[int]]:
     ]
     numbers: dict[Path, int] = {}
     return samples, [numbers.setdefault(sample.path.parent, len(numbers)) for sample in samples]
-
-
-def _split(people: list[Array], recipe: Recipe) -> tuple[list[Array], list[Array]]:
-    """People to fit, and people to validate on, who each need two pictures to make a pair."""
-    order = np.random.default_rng(recipe.seed).permutation(len(people))
-    held = [i for i in order if len(people[i]) > 1][
-        : max(2, round(len(people) * recipe.validation_share))
-    ]
-    if len(held) < 2 or len(people) < 4:
-        raise InputError(
-            "training needs usable faces of four people, two of them in two pictures or more"
-        )
-    return [people[i] for i in np.setdiff1d(order, held)], [people[i] for i in held]
 
 
 def _starting_point(recipe: Recipe) -> nn.Module:
@@ -145,14 +132,14 @@ def _starting_point(recipe: Recipe) -> nn.Module:
 
 
 @contextmanager
-def _work_folder(out: Path, job: str, team: Team) -> Iterator[Path]:
+def _work_folder(out: Path, job: str, world: World) -> Iterator[Path]:
     """A private folder beside `out` for crops and checkpoints. It goes once the run is saved."""
     out = out.resolve()
     home = out.with_name(f".{out.name}.edgebio-training")
     out.parent.mkdir(parents=True, exist_ok=True)
     home.mkdir(mode=0o700, exist_ok=True)
     (home / job).mkdir(exist_ok=True)
-    lock = home / f"rank-{team.rank}.lock"
+    lock = home / f"rank-{world.rank}.lock"
     lock.touch()
     with ExitStack() as stack:
         try:
@@ -165,5 +152,5 @@ def _work_folder(out: Path, job: str, team: Team) -> Iterator[Path]:
             if not any(home.rglob("*.pt")):
                 shutil.rmtree(home, ignore_errors=True)
             raise
-        team.wait()
+        world.wait()
         shutil.rmtree(home, ignore_errors=True)

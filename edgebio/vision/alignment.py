@@ -10,9 +10,6 @@ from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.frame import Eyes, Frame
 
-_USUAL_BOX = np.array([-1.07, -1.15, 2.14, 2.85])
-"""The detector's box about the midpoint of the eyes, in eye distances."""
-
 
 class Grid(NamedTuple):
     """Output pixel (row, column) is centred on `origin + column * across + row * down`.
@@ -54,7 +51,7 @@ def face_grids(face: Face, face_input: FaceInput) -> list[Grid]:
     if face_input.points:
         return [_template_grid(face, face_input.points)]
     if face_input.box_scale:
-        return [_box_grid(face, face_input.box_scale, height, width)]
+        return [_box_grid(face, face_input)]
     return [region_grid(face.eyes, region, height, width) for region in face_input.regions]
 
 
@@ -97,13 +94,11 @@ def _template_grid(face: Face, points: Sequence[tuple[float, float]]) -> Grid:
     return Grid(origin.real, origin.imag, step.real, step.imag, -step.imag, step.real)
 
 
-def _box_grid(face: Face, scale: float, height: int, width: int) -> Grid:
+def _box_grid(face: Face, face_input: FaceInput) -> Grid:
     """Not smoothed, since a liveness network reads the fine texture that smoothing removes."""
-    box, limits = face.box, np.array([face.frame.width, face.frame.height])
-    if box is None:
-        middle = np.reshape(face.eyes, (2, 2)).mean(axis=0)
-        box = _USUAL_BOX * face.eyes.distance + np.append(middle, (0, 0))
-    size = box[2:] * min(scale, *(limits / box[2:]))
+    box, limits = face.box_or_usual, np.array([face.frame.width, face.frame.height])
+    size = np.full(2, np.sqrt(box[2:].prod())) if face_input.square_box else box[2:]
+    size = size * min(face_input.box_scale, *(limits / size))
     corner = (box[:2] + (box[2:] - size) / 2).clip(0, limits - size)
-    across, down = size / (width, height)
+    across, down = size / (face_input.width, face_input.height)
     return Grid(corner[0] + (across - 1) / 2, corner[1] + (down - 1) / 2, across, 0, 0, down, False)

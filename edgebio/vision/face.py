@@ -8,6 +8,9 @@ from edgebio.arrays import Array
 from edgebio.errors import InputError
 from edgebio.vision.frame import Eyes, Frame
 
+_USUAL_BOX = np.array([-1.07, -1.15, 2.14, 2.85])
+"""The detector's box about the midpoint of the eyes, in eye distances."""
+
 
 class Face(NamedTuple):
     """What is known of a face, in pixels. Given only eye points, it has only those."""
@@ -33,6 +36,14 @@ class Face(NamedTuple):
                 "They are in pixels, and the left eye is the one on the image's left"
             )
         return cls(frame, points)
+
+    @property
+    def box_or_usual(self) -> Array:
+        """The box or, given only eye points, the one that a face with these eyes usually has."""
+        if self.box is not None:
+            return self.box
+        middle = np.reshape(self.eyes, (2, 2)).mean(axis=0)
+        return _USUAL_BOX * self.eyes.distance + np.append(middle, (0, 0))
 
     def moved(self, frame: Frame, eyes: Eyes) -> "Face":
         """This face in a later frame, with its box and landmarks shifted as the eyes were."""

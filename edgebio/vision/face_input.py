@@ -58,6 +58,8 @@ class FaceInput(Record, frozen=True):
     """Where the detector's five landmarks, or only its two eyes, belong in the crop."""
     box_scale: Annotated[float, Meta(ge=0, le=16)] = 0.0
     """The crop as a multiple of the detector's box, upright and kept inside the frame."""
+    square_box: bool = False
+    """Make the box a square of the same area first."""
     colour: Colour = "grey"
     mean: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
@@ -103,6 +105,11 @@ class FaceInput(Record, frozen=True):
     def blur_pixels(self) -> float:
         """`blur_scale` at this crop width: the narrow Gaussian's sigma per unit of contrast."""
         return self.blur_scale * self.width / 128
+
+    @property
+    def eye_distance(self) -> float:
+        """In pixels of the first crop, for a face that is aligned by its eyes or landmarks."""
+        return math.dist(*self.points[:2]) if self.points else self.width / self.regions[0].width
 
     @property
     def crops_shape(self) -> tuple[int, int, int]:

@@ -73,6 +73,7 @@ class Stream:
         threshold: float | None = None,
         keep_poor: bool = False,
         keep_faces: bool = False,
+        liveness: Callable[[Face], float] | None = None,
         check: Callable[[Face | None], None] = lambda face: None,
     ) -> None:
         """`threshold` tells people apart. `check` may refuse a face (None if ready-cut)."""
@@ -86,6 +87,8 @@ class Stream:
         self._least = embedder.face_input.min_eye_distance
         self._tracker = Tracker(embedder.detector, self._least)
         self._embeddings: deque[Floats] = deque(maxlen=size)
+        self._judge = liveness
+        self._liveness: deque[float] = deque(maxlen=size)
         self._faces: deque[Face] = deque(maxlen=size)
 
     def __len__(self) -> int:
@@ -95,7 +98,9 @@ class Stream:
     def window(self) -> Track:
         """Every frame in the window, whoever it shows."""
         embeddings = np.array(self._embeddings, np.float32)
-        return Track(embeddings.reshape(-1, *self._embedder.shape), tuple(self._faces))
+        return Track(
+            embeddings.reshape(-1, *self._embedder.shape), tuple(self._faces), tuple(self._liveness)
+        )
 
     def push(self, frame: Any, eyes: Eyes | None = None) -> Eyes:
         """Add a live frame and return its eye points, or raise `AcquisitionError`.
@@ -120,7 +125,9 @@ class Stream:
         self.stage_ms = {"find_eyes": (found - start) * 1e3} if eyes is None else {}
         self.stage_ms["quality"] = (perf_counter() - found) * 1e3
         self._check(face)
+        liveness = [self._judge(face)] if self._judge else []
         self._embeddings.append(self._embedder.embed_face(face._replace(frame=frame)))
+        self._liveness.extend(liveness)
         if self._keep_faces:
             # A camera or a socket reuses its buffer.
             self._faces.append(face._replace(frame=Frame.of(host.pixels.copy(), host.format)))
@@ -161,6 +168,7 @@ class Stream:
     def clear(self) -> None:
         self._embeddings.clear()
         self._faces.clear()
+        self._liveness.clear()
 
     def _newest_person(self) -> Track:
         window = self.window

@@ -22,13 +22,21 @@ class Track:
     embeddings: Floats
     faces: tuple[Face, ...] = ()
     """One for each embedding, if they were kept."""
+    liveness: tuple[float, ...] = ()
+    """Each frame's probability of a live face, if that was asked for."""
 
     def __len__(self) -> int:
         return len(self.embeddings)
 
+    @property
+    def mean_liveness(self) -> float:
+        """Zero if no frame was judged."""
+        return sum(self.liveness) / max(1, len(self))
+
     def select(self, chosen: Array) -> "Track":
         """The frames where `chosen` is true."""
-        return Track(self.embeddings[chosen], tuple(compress(self.faces, chosen)))
+        faces, liveness = compress(self.faces, chosen), compress(self.liveness, chosen)
+        return Track(self.embeddings[chosen], tuple(faces), tuple(liveness))
 
 
 def most_typical(embeddings: Floats) -> int:

@@ -91,7 +91,12 @@ class Driver:
         import onnx
 
         manifest = bundle.manifest
-        launches = list(face_launches(bundle, "model", SM)) if bundle.takes_faces else []
+        launches = [
+            launch
+            for name, network in manifest.networks.items()
+            if network.face_input
+            for launch in face_launches(bundle, name, SM)
+        ]
         for graph in manifest.networks["model"].graphs:
             nodes = onnx.load(bundle.path(graph.file)).graph.node
             launches += [node_launch(node) for node in nodes if node.domain == DOMAIN]

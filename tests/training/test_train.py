@@ -14,7 +14,7 @@ from edgebio.training import loop
 from edgebio.training.aggregation import Views, beats_average, train_aggregator, validate_aggregator
 from edgebio.training.augment import centre, vary
 from edgebio.training.cache import cached_crops
-from edgebio.training.distributed import Team
+from edgebio.training.distributed import World
 from edgebio.training.recipe import PRESETS, Augment, choose_recipe
 from edgebio.training.train import AVERAGE_POOLING, train
 from edgebio.vision.samples import list_samples
@@ -133,7 +133,7 @@ def test_an_aggregator_that_learns_nothing_gives_way_to_average_pooling(few, tmp
 
 
 def test_the_aggregator_learns_to_ignore_damaged_frames_and_to_refuse_empty_clips(tmp_path):
-    random, team = np.random.default_rng(0), Team(0, 1, 0, torch.device("cpu"))
+    random, world = np.random.default_rng(0), World(0, 1, 0, torch.device("cpu"))
     junk = random.normal(size=32)
 
     def views(people):
@@ -149,7 +149,7 @@ def test_the_aggregator_learns_to_ignore_damaged_frames_and_to_refuse_empty_clip
         tmp_path, "periocular", TINY_PERIOCULAR, aggregation={"learning_rate": 2e-3, "epochs": 2}
     )
     figures = validate_aggregator(
-        train_aggregator(views(300), recipe, team, tmp_path), views(20), recipe, team
+        train_aggregator(views(300), recipe, world, tmp_path), views(20), recipe, world
     )
     assert figures["aggregator_tar"] > figures["average_tar"] + 0.05
     assert figures["aggregator_faceless_accepts"] < 0.002
