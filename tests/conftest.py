@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -109,3 +110,44 @@ def cs_vit_bundle(made_once, cs_vit_run):
 @pytest.fixture(scope="session")
 def periocular_bundle(made_once, periocular_run):
     return _exported(made_once, "periocular_bundle", periocular_run)
+
+
+@pytest.fixture(scope="session")
+def models(shared_data, made_once):
+    """The environment in which published weights are found with no download."""
+
+    def make(folder):
+        folder.mkdir()
+        for file in [*shared_data.glob("models/*"), *shared_data.glob("yunet/*")]:
+            (folder / file.name).symlink_to(file)
+
+    return {"EDGEBIO_MODELS": str(made_once("models", make)), "EDGEBIO_DETECTOR": ""}
+
+
+def _published(made_once, models, name, *options):
+    """As on a machine with no PyTorch."""
+    start = "import sys; sys.modules['torch'] = None; from edgebio.cli import main; main()"
+
+    def make(folder):
+        command = [sys.executable, "-c", start, "export", name, "--out", folder, *options]
+        subprocess.run(command, env=os.environ | models, check=True)
+
+    return made_once(name, make)
+
+
+@pytest.fixture(scope="session")
+def sface(made_once, models):
+    return _published(made_once, models, "sface")
+
+
+@pytest.fixture(scope="session")
+def sface_eyes(made_once, models):
+    return _published(made_once, models, "sface-eyes", "--liveness", "none")
+
+
+@pytest.fixture(scope="session")
+def speakers(shared_data):
+    """The first 24 frames of each of GRID's ten speakers."""
+    from edgebio.vision.read import read_video
+
+    return [list(islice(read_video(f), 24)) for f in sorted(shared_data.glob("grid-video/*.mpg"))]

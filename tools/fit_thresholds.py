@@ -24,7 +24,9 @@ from edgebio.export.published import PUBLISHED, THRESHOLDS
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.samples import list_samples
 
-VERIFY_RATE, LOWEST_RATE = 1e-4, 1e-6
+VERIFY_RATE, LOWEST_RATE = 1e-4, 1e-5
+"""Below the second, the few people whom LFW lists under two names decide the curve."""
+
 ENROLLED = 3
 """Pictures in a template."""
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from edgebio.errors import InputError
 from edgebio.recipes import Record, load_recipe
-from edgebio.vision.face_input import ARCFACE_POINTS, Colour, FaceInput, Pixels
+from edgebio.vision.face_input import ARCFACE_POINTS, Colour, FaceInput
 
 Point = tuple[float, float]
 _ARCFACE_SIDE = 112
@@ -17,7 +17,7 @@ class FaceDescription(Record, frozen=True):
     """The defaults are ArcFace's. `docs/face-models.md` explains each setting."""
 
     alignment: Literal["five-point", "eye-line", "box"] = "five-point"
-    size: Pixels | tuple[Pixels, Pixels] = _ARCFACE_SIDE
+    size: int | tuple[int, ...] = _ARCFACE_SIDE
     """One side, or the width and the height."""
     points: tuple[Point, ...] = ()
     """Where the five landmarks or the two eyes belong; by default ArcFace's, scaled to `size`."""
@@ -37,7 +37,10 @@ class FaceDescription(Record, frozen=True):
 
     def face_input(self) -> FaceInput:
         """The same, as the bundle keeps it. The layout becomes part of the graph."""
-        width, height = (self.size, self.size) if isinstance(self.size, int) else self.size
+        sides = (self.size, self.size) if isinstance(self.size, int) else self.size
+        if len(sides) != 2 or not 8 <= min(sides) <= max(sides) <= 1024:
+            raise ValueError("size is one side, or [width, height], of 8 to 1024 pixels")
+        width, height = sides
         channels = 1 if self.colour == "grey" else 3
         mean, scale = (
             v if isinstance(v, tuple) else (v,) * channels for v in (self.mean, self.scale)
@@ -79,7 +82,7 @@ class LivenessDescription(FaceDescription, frozen=True):
     model: str = ""
     """The `.onnx` file, from the description's own folder."""
     alignment: Literal["five-point", "eye-line", "box"] = "box"
-    size: Pixels | tuple[Pixels, Pixels] = 80
+    size: int | tuple[int, ...] = 80
     box_scale: Annotated[float, Meta(gt=0, le=16)] = 2.7
     colour: Colour = "bgr"
     mean: float | tuple[float, ...] = 0.0

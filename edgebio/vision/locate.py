@@ -17,6 +17,9 @@ from edgebio.vision.refine import refine
 DETECT_EVERY = 8
 """Frames. The detector also runs at once if the pupils are lost or the scene changes."""
 
+_IDLE_FRAMES = 150
+"""An empty scene in which nothing moves is searched again only this often."""
+
 _SCENE = 48
 """The side of the thumbnail that is watched for somebody else coming into view."""
 
@@ -24,9 +27,9 @@ _SAME_LOOK = 0.6
 """The correlation of the eye region from one frame to the next, below which the pupils are lost."""
 
 _RIVAL = 0.7
-"""A second face of more than this share of the largest one's size may be the one presenting."""
+"""A second face that shows over this share of the largest one's size may be the one presenting."""
 
-_JUST_SEEN, _WELL_SEEN = 6, 16
+_JUST_SEEN, _WELL_SEEN = 8, 16
 """Eye distances in the detector's pixels: enough to find a face, and to place its landmarks."""
 
 
@@ -41,23 +44,27 @@ def find_face(
     faces = detect(frame.image, detector)
     if not faces and last and last.box is not None:
         faces = _closer(frame, detector, last.box)
-    faces = sorted(faces or _in_tiles(frame, detector, min_eye_distance), key=_size, reverse=True)
+    if in_tiles := not faces:
+        faces = _in_tiles(frame, detector, min_eye_distance)
     if not faces:
         raise AcquisitionError("no face")
-    if len(faces) > 1 and _size(faces[1]) > _RIVAL * _size(faces[0]):
+    view = np.array([0, 0, frame.width, frame.height])
+    face, *others = sorted(faces, key=lambda f: _area(f.box, view), reverse=True)
+    showing = (_area(other.box, view) - _area(other.box, view, face.box) for other in others)
+    if any(area > _RIVAL**2 * _area(face.box, view) for area in showing):
         raise AcquisitionError("several faces")
-    face = faces[0]
-    if face.eyes.distance * face.zoom < _WELL_SEEN and face.zoom < 1:
-        face = max(_closer(frame, detector, face.box), key=_size, default=face)
+    if in_tiles or (face.eyes.distance * face.zoom < _WELL_SEEN and face.zoom < 1):
+        face = max(_closer(frame, detector, face.box), key=lambda f: f.score, default=face)
     eyes = refine(frame.image, face.eyes)[0]
     if not frame.holds(eyes):
         raise AcquisitionError("no face", "both eyes must be in view")
     return Face(frame, eyes, face.box, face.score, face.landmarks)
 
 
-def _size(face: Detection) -> float:
-    """Not the eye distance, which shrinks as a head turns."""
-    return float(np.sqrt(face.box[2:].prod()))
+def _area(*boxes: Array) -> float:
+    """Of what the boxes share."""
+    starts, sizes = np.hsplit(np.array(boxes), 2)
+    return float(((starts + sizes).min(axis=0) - starts.max(axis=0)).clip(0).prod())
 
 
 def _closer(frame: Frame, detector: Detector, box: Array) -> list[Detection]:
@@ -73,7 +80,7 @@ def _in_tiles(frame: Frame, detector: Detector, min_eye_distance: float) -> list
     finest = max(SIDE, round(SIDE * min_eye_distance / _JUST_SEEN))
     side, faces = max(frame.height, frame.width), list[Detection]()
     while side > finest and not faces:
-        side = max(finest, side // 3)
+        side = max(finest, side // 4)
         for top, left in product(_starts(frame.height, side), _starts(frame.width, side)):
             faces += detect(
                 frame.image, detector, (slice(top, top + side), slice(left, left + side))
@@ -83,7 +90,7 @@ def _in_tiles(frame: Frame, detector: Detector, min_eye_distance: float) -> list
 
 
 def _starts(size: int, side: int) -> list[int]:
-    """Tiles overlap by a sixth, which holds any face that the coarser look may have missed."""
+    """Tiles overlap by a sixth, so that one of them shows most of a small face."""
     count = 1 + max(0, math.ceil((size - side) / (side * 5 / 6)))
     return np.linspace(0, max(0, size - side), count).astype(int).tolist()
 
@@ -100,18 +107,32 @@ class Tracker:
         self._look: Array = np.empty(0, np.float32)
         self._scene: Array = np.empty(0, np.uint8)
         self._age = 0
+        self._empty = False
 
     def update(self, frame: Frame) -> Face:
         """The face in the next host frame, or `AcquisitionError`."""
         last, self._last = self._last, None
         scene = cv2.resize(frame.image, (_SCENE, _SCENE), interpolation=cv2.INTER_LINEAR)
         self._age += 1
+        if self._empty and self._age < _IDLE_FRAMES and not self._changed(scene).any():
+            raise AcquisitionError("no face")
         if last and self._age < DETECT_EVERY and self._is_calm(scene, frame, last.eyes):
             self._last = self._follow(frame, last)
         if self._last is None:
-            self._last = find_face(frame, self._detector, self._min_eye_distance, last)
-            self._scene, self._age, self._look = scene, 0, thumbnail(self._last)
+            self._scene, self._age, self._empty = scene, 0, False
+            try:
+                self._last = find_face(frame, self._detector, self._min_eye_distance, last)
+            except AcquisitionError as error:
+                self._empty = error.failure == "no face" and not error.detail
+                raise
+            self._look = thumbnail(self._last)
         return self._last
+
+    def _changed(self, scene: Array) -> Array:
+        """Which values of the thumbnail differ from those at the last detection."""
+        if scene.shape != self._scene.shape:
+            return np.ones(scene.shape, bool)
+        return cv2.absdiff(scene, self._scene) > 32
 
     def _follow(self, frame: Frame, last: Face) -> Face | None:
         """The last face moved a little, unless it is lost."""
@@ -125,9 +146,9 @@ class Tracker:
 
     def _is_calm(self, scene: Array, frame: Frame, eyes: Eyes) -> bool:
         """Whether all but this head looks as it did at the last detection."""
-        if scene.shape != self._scene.shape or not frame.holds(eyes):
+        if not frame.holds(eyes):
             return False
-        changed = cv2.absdiff(scene, self._scene) > 32
+        changed = self._changed(scene)
         rows, columns = (
             np.abs((np.arange(_SCENE) + 0.5) * size / _SCENE - centre) < reach * eyes.distance
             for size, centre, reach in (

@@ -251,3 +251,11 @@ def test_data_with_nothing_to_compare_is_refused(bundle, data):
         still.write_bytes(b"")
     with pytest.raises(InputError, match=r"10 failed, such as person-01/1\.png: unreadable"):
         evaluate(bundle, data)
+
+
+def test_a_threshold_that_refuses_many_is_the_first_thing_said(cli, cs_vit_bundle, ten, tmp_path):
+    strict = calibrated(cs_vit_bundle, tmp_path / "strict", still=calibration((0.95, 1e-4)))
+    first = cli("evaluate", strict, ten).stdout.splitlines()[0]
+    assert first.startswith("warning: Still to still: the stored threshold refuses")
+    assert "identify among 100 people" in first
+    assert not evaluate(calibrated(cs_vit_bundle, tmp_path / "fair"), ten).warnings

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
-from edgebio.vision.face_input import FaceInput, Region
+from edgebio.vision.face_input import ARCFACE_POINTS, FaceInput, Region
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.synthetic import render
 
@@ -107,3 +107,35 @@ def test_matches_at_any_crop_size(machine, data):
     image, eyes = render(data.draw(st.integers(0, 9)), 1)
     tilted = eyes._replace(right_y=eyes.right_y + data.draw(st.floats(-30, 30)))
     check(machine, Frame.of(image), tilted, crops)
+
+
+PLAIN = {
+    "five points": {"points": tuple((x / 4, y / 4) for x, y in ARCFACE_POINTS), "colour": "rgb"},
+    "eyes": {"points": ((9, 13), (19, 13)), "colour": "bgr", "blank_rows": 9},
+    "box": {"box_scale": 1.5, "square_box": True, "colour": "bgr"},
+    "grey": {"points": ((9, 13), (19, 13))},
+}
+
+
+@pytest.mark.parametrize("format", ["grey", "bgr", "bgrx", "nv12"])
+@pytest.mark.parametrize("kind", PLAIN)
+def test_plain_crops_match_the_cpu_in_every_format(machine, kind, format):
+    channels = 3 if "colour" in PLAIN[kind] else 1
+    levels = {"mean": (90.0, 110.0, 130.0)[:channels], "scale": (50.0, 60.0, 70.0)[:channels]}
+    crops = FaceInput((), 28, 30, enhance=False, **levels, **PLAIN[kind])
+    blotches = np.random.default_rng(0).integers(0, 256, (12, 15, 3), np.uint8)
+    image = pixels = cv2.resize(blotches, (120, 96))
+    if format == "nv12":
+        planes = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
+        pixels = np.vstack([planes[:96], planes[96:].reshape(2, -1).T.reshape(48, 120)])
+    elif format != "bgr":
+        pixels = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY if format == "grey" else cv2.COLOR_BGR2BGRA)
+    landmarks = np.array([[75, 31], [99, 35], [86, 47], [75, 60], [96, 63]], float)
+    known = Eyes(*landmarks[:2].ravel()), np.array([65.0, 10, 45, 65]), 1.0, landmarks
+    face = Face(Frame.of(pixels, format), *known)
+    found = machine.preprocess(face, crops)
+    scale = np.reshape(crops.scale, (-1, 1, 1))
+    assert np.abs((found - normalise(align(face, crops), crops)) * scale).max() < 2.5
+    if format != "grey" and channels == 3:
+        true = normalise(align(Face(Frame.of(image), *known), crops), crops)
+        assert np.abs((found - true) * scale).mean() < 8, "chroma is at half the size"

@@ -7,19 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from edgebio import InputError
+from edgebio import InputError, Pipeline
 from edgebio.arrays import unit
+from edgebio.bundle.folder import Bundle
 from edgebio.models.run import Run
-from edgebio.training import loop
+from edgebio.training import for_bundle, loop
 from edgebio.training.aggregation import Views, beats_average, train_aggregator, validate_aggregator
 from edgebio.training.augment import centre, vary
 from edgebio.training.cache import cached_crops
 from edgebio.training.distributed import World
-from edgebio.training.recipe import PRESETS, Augment, choose_recipe
+from edgebio.training.recipe import PRESETS, Aggregation, AggregatorRecipe, Augment, choose_recipe
 from edgebio.training.train import AVERAGE_POOLING, train
 from edgebio.vision.samples import list_samples
 from edgebio.vision.stream import Cropper, Stream
-from edgebio.vision.synthetic import write_people
+from edgebio.vision.synthetic import render, write_people
+from tests.access.kit import calibrated
 
 TINY_CS_VIT = """
 model = { size = 32, channels = 16, blocks = 1, embedding = 32 }
@@ -219,3 +221,32 @@ def test_mixed_precision_on_a_gpu(few, tmp_path, kind, text):
         < 0.5
     )
     assert torch.cuda.max_memory_allocated() > 0
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_an_aggregator_joins_any_bundle_only_if_it_wins(
+    kept, cs_vit_bundle, people, tmp_path, monkeypatch
+):
+    bundle = calibrated(cs_vit_bundle, tmp_path / "bundle")
+    before = Bundle.open(bundle).manifest
+    monkeypatch.setattr(for_bundle, "beats_average", lambda figures: kept)
+    for seed in range(1 + kept):
+        recipe = AggregatorRecipe(aggregation=Aggregation(epochs=1, views=4), seed=seed)
+        outcome = for_bundle.train_for_bundle(bundle, [people], recipe)
+    assert (outcome.kept, outcome.validation["people"]) == (kept, 6)
+    with Pipeline.load(bundle) as pipeline:
+        after = pipeline.bundle.manifest
+        if not kept:
+            assert after == before
+            return
+        assert (after.model_id, after.thresholds.still) == (
+            before.model_id,
+            before.thresholds.still,
+        )
+        assert after.thresholds.video is None, "it was set for average pooling"
+        assert len(pipeline.bundle.training_digests()) == 24 * 14
+        frames = np.stack([pipeline.embed(*render(n // 6, n)) for n in range(7)])
+        own, other = pipeline.matcher.score(frames[[0, 6]], frames[1:6], video=True)
+        assert own > other + 0.2
+    on_disk = {str(file.relative_to(bundle)) for file in bundle.glob("*/*")}
+    assert on_disk <= after.files.keys()

@@ -133,3 +133,26 @@ def test_a_second_face_in_a_file_voids_the_frames_before_it(face, detector, tmp_
     stream = Stream(Cropper(FaceInput((Region("eyes", 2, 1, 0),), 16, 32), detector))
     assert len(stream.read(open_sample(tmp_path))) == 1
     assert [failure.failure for failure in stream.failures] == ["several faces"] * 3
+
+
+def test_an_empty_scene_is_searched_only_when_it_changes(face, detector):
+    calls, random = [], np.random.default_rng(0)
+    tracker = Tracker(lambda blob: calls.append(1) or detector(blob))
+    for _ in range(30):
+        with pytest.raises(AcquisitionError, match="no face"):
+            tracker.update(Frame.of(random.normal(90, 3, face.shape).astype(np.uint8)))
+    assert len(calls) == 1
+    assert tracker.update(Frame.of(face)).score > 0.9
+
+
+@pytest.mark.parametrize("share", [0.2, 0.6, 0.85])
+def test_the_largest_face_counts_unless_another_is_nearly_as_large(face, detector, share):
+    behind = cv2.resize(face, None, fx=share, fy=share, interpolation=cv2.INTER_AREA)
+    beside = np.full_like(face, face[0, 0])
+    beside[: len(behind), : len(behind)] = behind
+    frame = Frame.of(np.hstack([beside, face]))
+    if share > 0.7:
+        with pytest.raises(AcquisitionError, match="several faces"):
+            find_face(frame, detector)
+    else:
+        assert find_face(frame, detector).eyes.left_x > 320
