@@ -99,7 +99,7 @@ def test_a_described_model_gives_what_pytorch_gives(
     bundle = export(
         saved(model, tmp_path / file, torch.zeros(2, *shape)), tmp_path / "b", face=toml
     )
-    image, eyes = render(5, 0, 96, 96)
+    image, eyes = render(5, 0, 84, 84)
     given = torch.tensor(
         prepare(aligned(image, eyes, points, (48, 64))).copy(), dtype=torch.float32
     )
