@@ -99,6 +99,21 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
         os.close(descriptor)
 
 
+def check_output(path: Path, option: str, kind: str, *forms: Collection[bytes]) -> None:
+    """Refuse an output file unless it is absent, empty, or an earlier `kind`.
+
+    Such a file holds, in its first megabyte, all the marks of one of the `forms`.
+    """
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(1 << 20)
+        if not start or any(all(mark in start for mark in marks) for marks in forms):
+            return
+    raise InputError(f"{path} exists and is not an edgebio {kind}. Choose another {option}")
+
+
 def check_replaceable(target: Path, kind: str, entries: Collection[str]) -> None:
     """Refuse `target` unless it is absent, empty, or a `kind` folder holding only `entries`."""
     if not target.exists() or (target.is_dir() and not any(target.iterdir())):

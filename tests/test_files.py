@@ -2,11 +2,12 @@ import resource
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from edgebio import InputError
-from edgebio.files import staged_folder, write_atomic
+from edgebio.files import check_output, staged_folder, write_atomic
 from edgebio.recipes import Record, load_recipe
 
 
@@ -98,3 +99,32 @@ def test_recipe_faults_are_named(tmp_path, text, cause):
     (tmp_path / "r.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
         load_recipe(tmp_path / "r.toml", Outer())
+
+
+def test_an_output_replaces_only_its_own_kind(tmp_path):
+    def check(path):
+        check_output(path, "--out", "thing", (b"ours", b"v1"), (b"mine",))
+
+    check(path := tmp_path / "out")
+    for content in (b"", b"v1 of ours", b"mine"):
+        path.write_bytes(content)
+        check(path)
+    path.write_bytes(b"SQLite format 3, ours")
+    for other in (path, tmp_path):
+        with pytest.raises(InputError, match=r"not an edgebio thing\. Choose another --out"):
+            check(other)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".svg", ".pdf"])
+def test_a_plot_replaces_a_plot_and_no_other_picture(tmp_path, suffix):
+    from matplotlib.figure import Figure
+
+    from edgebio.bench.plot import check_plot, write_plot
+
+    latency = SimpleNamespace(p50=1, p90=2, p99=3)
+    report = SimpleNamespace(title=str, samples_ms=[1, 2], latency_ms=latency, stages={"model": 1})
+    for _ in range(2):
+        write_plot(report, path := tmp_path / f"plot{suffix}")
+    Figure().savefig(path)
+    with pytest.raises(InputError, match="another --plot"):
+        check_plot(path)

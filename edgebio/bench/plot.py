@@ -1,6 +1,7 @@
 """A benchmark as one picture."""
 
 import io
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,22 @@ from matplotlib.figure import Figure
 
 from edgebio.bench.report import BenchReport
 from edgebio.errors import InputError
-from edgebio.files import write_atomic
+from edgebio.files import check_output, write_atomic
 
 _FORMATS = (".png", ".svg", ".pdf")
+# A plot is known by its maker and its size, or in SVG by a label.
+_FORMS = (
+    (b"\x89PNG", b"Matplotlib", b"IHDR" + struct.pack(">II", 1300, 494)),
+    (b"%PDF", b"Matplotlib", b"/MediaBox [ 0 0 720 273.6 ]"),
+    (b"<svg", b"Matplotlib", b"Frame to embedding (ms)"),
+)
 
 
 def check_plot(path: Path) -> None:
     """Refuse, before anything is measured, a file that cannot become the plot."""
     if path.suffix.lower() not in _FORMATS or path.is_dir():
         raise InputError(f"{path}: --plot takes a file name that ends in {', '.join(_FORMATS)}")
+    check_output(path, "--plot", "plot", *_FORMS)
 
 
 def write_plot(report: BenchReport, path: Path) -> None:
@@ -44,4 +52,5 @@ def write_plot(report: BenchReport, path: Path) -> None:
 
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130)
+    check_plot(path)
     write_atomic(path, picture.getvalue())

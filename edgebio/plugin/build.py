@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from edgebio.errors import CheckError, InputError, MissingError
-from edgebio.files import cache_folder, write_atomic
+from edgebio.files import cache_folder, check_output, write_atomic
 from edgebio.progress import log
 
 SOURCE = Path(__file__).with_name("source")
@@ -69,15 +69,8 @@ def build_plugin(include: Path | None = None, *, version: str | None = None) -> 
 
 def write_plugin(out: Path, include: Path | None = None) -> None:
     """Copy the library to `out`, which may replace only an earlier one."""
-    if out.exists() and not (out.is_file() and _is_plugin(out)):
-        raise InputError(f"{out} exists and is not an edgebio plugin. Choose another --out")
+    check_output(out, "--out", "plugin", (b"\x7fELF", b"getCreators", b"edgebio"))
     write_atomic(out, build_plugin(include).read_bytes())
-
-
-def _is_plugin(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(1 << 20)
-    return not start or all(mark in start for mark in (b"\x7fELF", b"getCreators", b"edgebio"))
 
 
 def _header_version(headers: Path) -> tuple[int, int]:
