@@ -24,6 +24,7 @@ MODULES = (
     "commands",
     "evaluation",
     "door",
+    "gallery",
     "gpu_kernels",
     "gpu_pipeline",
 )

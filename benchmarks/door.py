@@ -39,20 +39,19 @@ def costs() -> Iterator[Cost]:
 
 
 @contextmanager
-def _door(bundle: Path, people: int = 1) -> Iterator[Door]:
+def crowded_door(bundle: Path, people: int = 1) -> Iterator[Door]:
     """On a real disk, where a flush costs what it does; /tmp may be memory."""
     with TemporaryDirectory(dir=cache_folder("benchmarks")) as folder:
         copy = kit.calibrated(bundle, Path(folder, "bundle"), still=_SAME_PICTURE)
         with Door.open(copy, Path(folder, "people.db")) as door:
             door.enroll("Ada", FACE[0], eyes=FACE[1], card=kit.CARD)
-            with door.gallery.write() as records:
-                for n in range(1, people):
-                    records.put(kit.made_up(f"p{n}", dimensions=door.pipeline.dimensions))
+            size = door.pipeline.dimensions
+            kit.add(door.gallery, *(kit.made_up(f"p{n}", None, size) for n in range(1, people)))
             yield door
 
 
 def service_rows(bundle: Path, requests: int = 50_000) -> Iterator[Row]:
-    with _door(bundle) as door, TemporaryDirectory() as folder:
+    with crowded_door(bundle) as door, TemporaryDirectory() as folder:
         path = Path(folder, "door.sock")
 
         def ask(client: kit.Client) -> None:
@@ -91,7 +90,7 @@ def service_rows(bundle: Path, requests: int = 50_000) -> Iterator[Row]:
 
 def search_rows(bundle: Path) -> Iterator[Row]:
     for people in (10_000, 100_000):
-        with _door(bundle, people) as door:
+        with crowded_door(bundle, people) as door:
             probe = door.pipeline.embed(*FACE)
 
             def search(door: Door = door, frames: np.ndarray = probe[None]) -> None:
@@ -112,7 +111,7 @@ def search_rows(bundle: Path) -> Iterator[Row]:
 
 
 def cold_row(bundle: Path, picture: Path) -> Row:
-    with _door(bundle, 100_000) as door:
+    with crowded_door(bundle, 100_000) as door:
         door.enroll("Bob", picture, allow_lookalike=True)
         verify = "verify", door.pipeline.bundle.root, "Bob", picture, "--gallery", door.gallery.path
         # An installed package starts from bytecode, which a checkout may lack.
@@ -140,13 +139,13 @@ def cold_row(bundle: Path, picture: Path) -> Row:
 
 def gallery_costs(bundle: Path) -> Iterator[Cost]:
     for people in (1000, 10_000):
-        with _door(bundle) as door:
+        with crowded_door(bundle) as door:
             enroll = "enroll", door.pipeline.bundle.root, drawn_people(people, 1, seed=5)
             yield command_cost(
                 "enroll", f"{people:,} people", *enroll, "--gallery", door.gallery.path
             )
     for people in (10_000, 100_000):
-        with _door(bundle, people) as door:
+        with crowded_door(bundle, people) as door:
             path, saved = door.gallery.path, door.gallery.path.with_name("saved.db")
             for command in (["backup", saved], ["restore", saved], ["rotate"], ["remove", "Ada"]):
                 job, size = f"gallery {command[0]}", f"{people:,} people"

@@ -37,6 +37,8 @@ class Decision:
     reason: Reason
     detail: str = ""
     card: Card | None = None
+    threshold: float | None = None
+    """What the score had to be above."""
 
     def __bool__(self) -> bool:
         return self.accepted

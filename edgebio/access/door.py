@@ -14,11 +14,12 @@ from edgebio.access.enrolment import Enrolment, SampleReader
 from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
-from edgebio.errors import EdgebioError
+from edgebio.errors import EdgebioError, InputError
 from edgebio.gallery.audit import EVERYONE, AuditTransaction, Event
 from edgebio.gallery.card import Card
 from edgebio.gallery.index import TemplateIndex
-from edgebio.gallery.records import Person, Records, clean_name
+from edgebio.gallery.person import Person, clean_name
+from edgebio.gallery.records import Records
 from edgebio.gallery.store import Gallery
 from edgebio.runtime.matcher import NO_MATCH
 from edgebio.runtime.pipeline import Pipeline
@@ -43,15 +44,18 @@ class Door:
         policy: Policy = DEFAULT_POLICY,
         liveness: Liveness | None = None,
         allow_demo: bool = False,
+        reader: str | None = None,
     ) -> None:
         """The door closes its gallery, and leaves the pipeline to whoever loaded it."""
         self.allow_demo = allow_demo
+        self.reader = reader
+        """Names this door in the log."""
         self._owned = ExitStack()
         self.pipeline = pipeline
         self.gallery = gallery
         self.policy = policy
         self.liveness = liveness
-        self.index = TemplateIndex(pipeline.dimensions)
+        self.index = TemplateIndex(pipeline.bundle.manifest.model_id, pipeline.dimensions)
 
     @classmethod
     def open(
@@ -64,8 +68,10 @@ class Door:
         liveness: Liveness | None = None,
         allow_demo: bool = False,
         create: bool = True,
+        reader: str | None = None,
     ) -> "Door":
         """Load and self-test a bundle, and open a gallery, making it and its key if need be."""
+        reader = reader if reader is None else clean_name(reader)
         with ExitStack() as owned:
             if isinstance(bundle, Pipeline):
                 pipeline = bundle
@@ -73,7 +79,7 @@ class Door:
                 pipeline = owned.enter_context(Pipeline.load(bundle))
             pipeline.bundle.require_faces()
             people = Gallery(gallery, key, pipeline.bundle.manifest.model_id, create=create)
-            door = cls(pipeline, people, policy, liveness, allow_demo)
+            door = cls(pipeline, people, policy, liveness, allow_demo, reader)
             door._owned = owned.pop_all()
         return door
 
@@ -86,15 +92,20 @@ class Door:
         replace: bool = False,
         allow_lookalike: bool = False,
         liveness: bool = True,
+        reinstate: bool = False,
     ) -> Enrolment:
         """Enrol a person, or add samples to one whom they match. On the disk when it returns.
 
         Poor samples are skipped and listed. Raises if none is left, or the face is someone else's.
-        The door's liveness check sees every sample, unless `liveness` is false.
+        The door's liveness check sees every sample, unless `liveness` is false. Someone who is
+        enrolled gets a card that was revoked only with `reinstate`.
         """
         sources = [open_sample(Path(s)) if isinstance(s, str | PathLike) else s for s in samples]
-        pending = self._reader(liveness).person(name, card, sources, eyes)
-        self._enroller(replace, allow_lookalike).admit([pending])
+        for source in sources:
+            if isinstance(source, Attempt):
+                self._require_own(source)
+        pending = self._samples(liveness).person(name, card, sources, eyes)
+        self._enroller(replace, allow_lookalike, reinstate, False).admit([pending])
         if pending.error:
             raise pending.error
         return pending.report
@@ -106,10 +117,14 @@ class Door:
         replace: bool = False,
         allow_lookalike: bool = False,
         liveness: bool = True,
+        reinstate: bool = False,
     ) -> list[Enrolment]:
-        """Enrol everyone in a `DATA` folder, with cards from its `cards.csv` if it has one."""
-        enroller, reports = self._enroller(replace, allow_lookalike), []
-        for batch in self._reader(liveness).folder(Path(data)):
+        """Enrol everyone in a `DATA` folder, with cards from its `cards.csv` if it has one.
+
+        People who were removed and cards that were revoked come back only with `reinstate`.
+        """
+        enroller, reports = self._enroller(replace, allow_lookalike, reinstate, True), []
+        for batch in self._samples(liveness).folder(Path(data)):
             enroller.admit(batch)
             reports += [pending.report for pending in batch]
         return reports
@@ -139,18 +154,22 @@ class Door:
     ) -> Decision:
         """Use up an attempt. `deliver` acts on a match once it is logged, and may still deny it."""
         self.pipeline.bundle.require_threshold()
+        self._require_own(attempt)
         try:
             probe: Floats | DeniedError = attempt.finish().embeddings
         except DeniedError as denial:
             probe = DeniedError(denial.decision.reason, denial.decision.detail)
         try:
+            try:
+                self.gallery.refresh()
+            except EdgebioError as error:
+                probe = DeniedError("gallery fault", error)
             with self.gallery.audit.write() as audit:
                 serial, decision = self._judge(audit, claim, probe)
-                action = "identify" if claim is None else "verify"
-                event = audit.add(Event(audit.now, action, serial, decision.reason, decision.score))
+                number = audit.add(self._event(claim, serial, decision))
             if decision and deliver and not (decision := deliver(decision)):
                 with self.gallery.audit.write() as audit:
-                    audit.amend(event, decision.reason)
+                    audit.amend(number, self._event(claim, serial, decision))
         # An attempt that cannot be counted would be a free one. An edited log gives TypeError.
         except (EdgebioError, OSError, TypeError) as error:
             return Decision.denied("gallery fault", error)
@@ -174,12 +193,26 @@ class Door:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _reader(self, liveness: bool) -> SampleReader:
+    def _samples(self, liveness: bool) -> SampleReader:
         return SampleReader(self.pipeline.bundle, self.attempt, liveness)
 
-    def _enroller(self, replace: bool, allow_lookalike: bool) -> Enroller:
-        bundle = self.pipeline.bundle
-        return Enroller(bundle, self.gallery, self.index, self.policy, replace, allow_lookalike)
+    def _enroller(self, replace: bool, lookalike: bool, reinstate: bool, folder: bool) -> Enroller:
+        parts = self.pipeline.bundle, self.gallery, self.index, self.policy
+        return Enroller(*parts, replace, lookalike, reinstate, folder, self.reader)
+
+    def _require_own(self, attempt: Attempt) -> None:
+        if attempt._bundle.manifest.model_id != self.index.model:
+            raise InputError("this attempt was made with another model. Use this door's attempt()")
+
+    def _event(self, claim: str | Card | None, serial: bytes | None, decision: Decision) -> Event:
+        action = "identify" if claim is None else "verify"
+        outcome = decision.reason, decision.score, decision.threshold
+        event = Event(action, serial, *outcome, self.reader, decision.detail)
+        if serial or claim is None:
+            return event
+        if isinstance(claim, Card):
+            return event._replace(detail=f"card {claim} {decision.detail}".strip())
+        return event._replace(name=claim)
 
     def _attempted(self, probe: Source, eyes: Eyes | None) -> Attempt:
         return probe if isinstance(probe, Attempt) else self.attempt().load(probe, eyes)
@@ -219,15 +252,18 @@ class Door:
         threshold = stored.verify.threshold
         if person is None:
             if not (person := self.search(records, frames)):
+                if len(records):
+                    raise DeniedError("not enrolled", "nobody has a template for this model")
                 raise DeniedError("not enrolled", "the gallery is empty")
             threshold = self._search_threshold(stored, len(self.index.numbers))
-        template = person.template[None]
-        score = float(_guarded(lambda: matcher.score(template, frames)[0]))
+        if not (template := person.templates.get(self.index.model)):
+            raise DeniedError("not enrolled", "this person has no template for this model")
+        score = float(_guarded(lambda: matcher.score(template.vector[None], frames)[0]))
         if score == NO_MATCH:
             raise DeniedError("model fault", "the score is not a number")
         if score > threshold:
-            return Decision(True, score, person.name, "match", card=person.card), person
-        return Decision.denied("no match", score=score), person
+            return Decision(True, score, person.name, "match", "", person.card, threshold), person
+        return Decision(False, score, None, "no match", threshold=threshold), person
 
     def _search_threshold(self, stored: Threshold, people: int) -> float:
         threshold = self.policy.search_threshold(stored, people)

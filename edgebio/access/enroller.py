@@ -1,6 +1,6 @@
-"""Admit to the gallery the faces that belong to nobody else."""
+"""Admit to the gallery the faces that belong to nobody else, and nothing that was revoked."""
 
-import os
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,13 +8,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgebio.access.decision import Policy
-from edgebio.access.enrolment import PendingEnrolment, RefusedError
+from edgebio.access.enrolment import Enrolment, PendingEnrolment, RefusedError
 from edgebio.arrays import Floats, unit
 from edgebio.bundle.folder import Bundle
-from edgebio.errors import InputError
+from edgebio.bundle.thresholds import Threshold
+from edgebio.errors import EdgebioError, InputError
+from edgebio.gallery.audit import Event
 from edgebio.gallery.index import TemplateIndex
-from edgebio.gallery.records import Person, Records
-from edgebio.gallery.store import Gallery
+from edgebio.gallery.person import Person, Template, clean_name, new_id
+from edgebio.gallery.records import Records
+from edgebio.gallery.store import Gallery, card_event
+
+
+class _RuleError(Exception):
+    """`error` is for the user. `event` is for the log, and so names nobody."""
+
+    def __init__(
+        self, error: EdgebioError, reason: str, detail: str = "", other: Person | None = None
+    ) -> None:
+        self.error = error
+        self.event = Event("refuse", reason=reason, detail=detail, other=other and other.serial)
 
 
 @dataclass(frozen=True)
@@ -25,47 +38,121 @@ class Enroller:
     gallery: Gallery
     index: TemplateIndex
     policy: Policy
-    replace: bool
-    allow_lookalike: bool
+    replace: bool = False
+    allow_lookalike: bool = False
+    reinstate: bool = False
+    """Give back a name or a card that was revoked."""
+    from_folder: bool = False
+    """A folder may be out of date, so being in it is not asking to come back."""
+    reader: str | None = None
 
     def admit(self, batch: Sequence[PendingEnrolment]) -> None:
         """Enrol a batch in one transaction, and mark those who are refused."""
-        waiting = [pending for pending in batch if not pending.error]
-        if not waiting:
+        if not batch:
             return
-        templates = unit(np.stack([pending.total for pending in waiting]))
-        admitted: dict[int, Person] = {}
+        waiting = [pending for pending in batch if not pending.error]
         with self.gallery.write() as records:
-            known = templates[:0] if self.allow_lookalike else self.index.templates(records)
-            to_known, to_batch = templates @ known.T, templates @ templates.T
-            for index, pending in enumerate(waiting):
-                try:
-                    person = self._merge(records, pending)
-                    if not self.allow_lookalike:
-                        scores = np.concatenate([to_known[index], to_batch[index, list(admitted)]])
-                        self._check_unique(records, person.name, scores, list(admitted.values()))
-                    records.put(person)
-                except (InputError, RefusedError) as error:
-                    pending.refuse(error)
-                else:
-                    admitted[index], pending.report.card = person, person.card
-        self.gallery.audit.note("enroll", [person.serial for person in admitted.values()])
+            for pending in batch:
+                if pending.error:
+                    event = Event("refuse", reason="unusable", detail=str(pending.error))
+                    self._log_refusal(records, pending.report.name, event)
+            if waiting:
+                self._admit(records, waiting)
+            records.events[:] = (event._replace(reader=self.reader) for event in records.events)
 
-    def _merge(self, records: Records, pending: PendingEnrolment) -> Person:
+    def _admit(self, records: Records, waiting: list[PendingEnrolment]) -> None:
+        templates = unit(np.stack([pending.total for pending in waiting]))
+        known = templates[:0] if self.allow_lookalike else self.index.templates(records)
+        to_known, to_batch = templates @ known.T, templates @ templates.T
+        admitted: dict[int, Person] = {}
+        for index, pending in enumerate(waiting):
+            report = pending.report
+            old = records.find(report.name)
+            try:
+                person = self._with_face(records, old, pending)
+                person, withheld = self._with_card(records, old, person, report)
+                if not self.allow_lookalike:
+                    scores = np.concatenate([to_known[index], to_batch[index, list(admitted)]])
+                    self._check_unique(records, person.name, scores, list(admitted.values()))
+            except _RuleError as refusal:
+                pending.refuse(refusal.error)
+                self._log_refusal(records, report.name, refusal.event)
+                continue
+            records.put(person)
+            replaced = old and old.face_id != person.face_id
+            records.events.append(
+                Event("enroll", person.serial, detail="a new face" * bool(replaced))
+            )
+            if old and old.card != person.card:
+                records.events.append(card_event(person.serial, old.card, person.card))
+            if withheld:
+                report.card_withheld = str(withheld.error)
+                self._log_refusal(records, report.name, withheld.event)
+            admitted[index], report.card = person, person.card
+
+    def _with_face(self, records: Records, old: Person | None, pending: PendingEnrolment) -> Person:
         """The new person, or the enrolled one with these embeddings added."""
-        report, total, count = pending.report, pending.total, pending.report.embeddings
-        old = records.find(report.name)
-        if old and not self.replace:
-            if not old.template @ unit(total) > self.bundle.require_threshold().verify.threshold:
-                raise RefusedError(
-                    f"{old.name} is enrolled with a face that does not match this one. "
-                    "Choose another name, or use --replace"
-                )
-            total, count = total + old.template * np.float32(old.weight), count + old.embeddings
-        card = report.card or (old.card if old else None)
-        serial = old.serial if old else os.urandom(16)
-        weight = float(np.linalg.norm(total))
-        return Person(report.name, card, serial, int(time.time()), count, weight, unit(total))
+        name, total, count = pending.report.name, pending.total, pending.report.embeddings
+        model, unasked = self.index.model, self.from_folder and not self.reinstate
+        if not old and unasked and records.was_revoked(name):
+            advice = f"{name} was removed. Take them out of the folder, or use --reinstate"
+            raise _RuleError(RefusedError(advice), "removed")
+        replaced = not old and records.was_revoked(name, "face")
+        person = old or Person(name, None, new_id(), 0, {}, new_id(), face_replaced=replaced)
+        held = person.templates.get(model)
+        matches = held and held.vector @ unit(total) > self._verify_threshold()
+        if old and self.replace:
+            # The other models' templates show the face that is being discarded.
+            person = old.without_face()._replace(face_replaced=old.face_replaced or not matches)
+        elif held and matches:
+            total, count = total + held.vector * np.float32(held.weight), count + held.embeddings
+        elif held:
+            advice = (
+                f"{name} is enrolled with a face that does not match this one. "
+                "Choose another name, or use --replace"
+            )
+            raise _RuleError(RefusedError(advice), "another face")
+        elif person.face_replaced and unasked:
+            advice = (
+                f"{name}'s face was replaced, and nothing tells whether the folder shows "
+                "the discarded one. Check it, then enrol them by name or use --reinstate"
+            )
+            raise _RuleError(RefusedError(advice), "face revoked")
+        template = Template(count, float(np.linalg.norm(total)), unit(total))
+        templates = {**person.templates, model: template}
+        return person._replace(enrolled=int(time.time()), templates=templates)
+
+    def _with_card(
+        self, records: Records, old: Person | None, person: Person, report: Enrolment
+    ) -> tuple[Person, _RuleError | None]:
+        """A stale card in a folder's list is left out, and the face is still enrolled."""
+        card = report.card
+        if not card or card == person.card:
+            return person, None
+        revoked = records.was_revoked(card)
+        stale = (revoked or person.migrated) if self.from_folder else (revoked and old is not None)
+        if stale and not self.reinstate:
+            cause = "was revoked" if revoked else "may have been revoked before the upgrade"
+            advice = f"card {card} {cause}. To give it out, use --reinstate or gallery set-card"
+            refusal = _RuleError(InputError(advice), "card revoked", f"card {card}")
+            if self.from_folder:
+                return person, refusal
+            raise refusal
+        if holder := records.find(card):
+            error = InputError(f"card {card} belongs to {holder.name}. Choose another card")
+            raise _RuleError(error, "card taken", f"card {card} belongs to", holder)
+        return person.with_card(card), None
+
+    def _verify_threshold(self) -> float:
+        if self.replace and not self.bundle.manifest.thresholds.still:
+            return math.inf
+        return self._stored().verify.threshold
+
+    def _stored(self) -> Threshold:
+        try:
+            return self.bundle.require_threshold()
+        except InputError as error:
+            raise _RuleError(error, "no threshold") from None
 
     def _check_unique(
         self, records: Records, name: str, scores: Floats, batch: list[Person]
@@ -74,7 +161,7 @@ class Enroller:
         known = len(scores) - len(batch)
         if not len(scores):
             return
-        stored = self.bundle.require_threshold()
+        stored = self._stored()
         threshold = self.policy.search_threshold(stored, len(scores))
         if threshold is None:
             threshold = max(p.threshold for p in stored.points)
@@ -82,7 +169,21 @@ class Enroller:
         for row in above[np.argsort(-scores[above])]:
             other = records.at(self.index.numbers[row]) if row < known else batch[row - known]
             if other and other.name != name:
-                raise RefusedError(
+                error = RefusedError(
                     f"this face already belongs to {other.name} (score {scores[row]:.3f}). "
                     f"If {name} is someone else, use --allow-lookalike"
                 )
+                refusal = _RuleError(error, "lookalike", "the face belongs to", other)
+                refusal.event = refusal.event._replace(
+                    score=float(scores[row]), threshold=threshold
+                )
+                raise refusal
+
+    def _log_refusal(self, records: Records, name: str, event: Event) -> None:
+        try:
+            record = records.locate(name := clean_name(name))
+        except InputError:
+            records.events.append(event)
+            return
+        serial = None if record is None else records.serial_at(record)
+        records.events.append(event._replace(serial=serial, name=None if serial else name))

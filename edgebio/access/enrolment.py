@@ -14,8 +14,8 @@ from edgebio.access.decision import DeniedError
 from edgebio.arrays import Array, Floats, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import CheckError, EdgebioError, InputError
-from edgebio.gallery.card import Card, read_cards
-from edgebio.gallery.records import clean_name
+from edgebio.gallery.card import Card, find_cards, read_cards
+from edgebio.gallery.person import clean_name
 from edgebio.runtime.matcher import template_sum
 from edgebio.vision.frame import Eyes
 from edgebio.vision.samples import Sample, list_samples
@@ -44,6 +44,8 @@ class Enrolment:
     """Each sample that was poor or unreadable, and why."""
     refused: str | None = None
     """Why the person was not enrolled."""
+    card_withheld: str | None = None
+    """Why they were enrolled without the card that the folder lists for them."""
 
 
 @dataclass
@@ -115,10 +117,10 @@ class SampleReader:
     def folder(self, data: Path) -> Iterator[list[PendingEnrolment]]:
         """Everyone in a `DATA` folder, in batches."""
         people = [(name, list(s)) for name, s in groupby(list_samples(data), lambda s: s.person)]
-        listed = read_cards(data / "cards.csv") if (data / "cards.csv").is_file() else {}
+        listed = read_cards(path) if (path := find_cards(data)) else {}
         cards = {clean_name(name): card for name, card in listed.items()}
         if absent := cards.keys() - {name.strip() for name, _ in people}:
-            raise InputError(f"{data / 'cards.csv'} lists {min(absent)}, who has no samples there")
+            raise InputError(f"{path} lists {min(absent)}, who has no samples there")
         batch: list[PendingEnrolment] = []
         for name, samples in progress.track(people, f"Enrolling {len(people):,} people"):
             batch.append(self.person(name, cards.get(name.strip()), samples))

@@ -3,7 +3,7 @@
 import atexit
 import gc
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -14,6 +14,7 @@ from edgebio.cli.output import JsonFlag, print_json, printable
 if TYPE_CHECKING:
     from edgebio.access.decision import Decision
     from edgebio.access.enrolment import Enrolment
+    from edgebio.gallery.card import CardFormat
 
 app = typer.Typer()
 app.add_typer(gallery_commands.app, name="gallery")
@@ -39,12 +40,17 @@ def enroll(
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="[FILE]...", help="That person's samples.")
     ] = None,
-    card: Annotated[str | None, typer.Option(metavar="FACILITY:NUMBER", help="Their card.")] = None,
+    card: Annotated[
+        str | None, typer.Option(metavar="FACILITY:NUMBER|raw:HEX", help="Their card.")
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Discard the face already under this name.")
     ] = False,
     allow_lookalike: Annotated[
         bool, typer.Option("--allow-lookalike", help="Enrol a face that matches someone else.")
+    ] = False,
+    reinstate: Annotated[
+        bool, typer.Option("--reinstate", help="Bring back removed people and revoked cards.")
     ] = False,
     allow_demo: DemoFlag = False,
     key: KeyOption = None,
@@ -61,18 +67,17 @@ def enroll(
     if not files and parsed:
         raise InputError(f"--card is for one person. List cards in {Path(name, 'cards.csv')}")
     with Door.open(bundle, gallery, key=key, allow_demo=allow_demo) as door:
+        rules = {"replace": replace, "allow_lookalike": allow_lookalike, "reinstate": reinstate}
         if files:
-            one = door.enroll(
-                name, *files, card=parsed, replace=replace, allow_lookalike=allow_lookalike
-            )
-            people = [one]
+            people = [door.enroll(name, *files, card=parsed, eyes=None, **rules)]
         else:
-            people = door.enroll_folder(name, replace=replace, allow_lookalike=allow_lookalike)
+            people = door.enroll_folder(name, **rules)
     refused = sum(bool(person.refused) for person in people)
     counts = {
         "enrolled": len(people) - refused,
         "refused": refused,
         "skipped_samples": sum(len(person.skipped) for person in people),
+        "cards_withheld": sum(bool(person.card_withheld) for person in people),
     }
     if as_json:
         print_json(counts | {"people": [_plain(person) for person in people]})
@@ -82,8 +87,10 @@ def enroll(
                 typer.echo(printable(f"skipped {problem}"))
             if person.refused:
                 typer.echo(printable(f"refused {person.name}: {person.refused}"))
+            if person.card_withheld:
+                typer.echo(printable(f"withheld from {person.name}: {person.card_withheld}"))
         typer.echo(", ".join(f"{what.replace('_', ' ')}: {n}" for what, n in counts.items()))
-    raise typer.Exit(1 if refused else 0)
+    raise typer.Exit(1 if refused or counts["cards_withheld"] else 0)
 
 
 @app.command()
@@ -156,10 +163,16 @@ def serve(
     osdp_plaintext: Annotated[
         bool, typer.Option("--osdp-plaintext", help="No secure channel: the wire can be forged.")
     ] = False,
-    wiegand: Annotated[int, typer.Option(metavar="26|34", help="Bits in a card read.")] = 26,
+    wiegand: Annotated[
+        Literal["26", "34", "35", "37", "48", "raw"],
+        typer.Option(help="The format of a card read."),
+    ] = "26",
+    reader: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Names this door in the log.")
+    ] = None,
     key: KeyOption = None,
 ) -> None:
-    """Run the door service for firmware and an OSDP panel."""
+    """Run the door service for firmware and an OSDP panel. SIGHUP loads the bundle again."""
     from edgebio.access.decision import Policy
     from edgebio.service import daemon
 
@@ -167,7 +180,8 @@ def serve(
     if osdp:
         from edgebio.service.panel import Bus
 
-        bus = Bus(osdp, osdp_address, osdp_baud, wiegand, osdp_key, osdp_plaintext)
+        layout: CardFormat = "raw" if wiegand == "raw" else int(wiegand)
+        bus = Bus(osdp, osdp_address, osdp_baud, layout, osdp_key, osdp_plaintext)
     daemon.serve(
         bundle,
         gallery,
@@ -181,6 +195,7 @@ def serve(
         face_only=face_only,
         watch=watch,
         allow_demo=allow_demo,
+        reader=reader,
     )
 
 

@@ -1,17 +1,20 @@
 """`edgebio gallery`: manage people and keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgebio.cli.output import JsonFlag, print_json, print_table
+from edgebio.cli.output import JsonFlag, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from edgebio.gallery.store import Gallery
 
 app = typer.Typer(help="Manage people and keys.", no_args_is_help=True)
+
+_ITEMS_SHOWN = 50
 
 GalleryOption = Annotated[Path, typer.Option("--gallery", help="The gallery file.")]
 KeyOption = Annotated[
@@ -23,7 +26,7 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME")]
 
 @app.command("list")
 def list_people(gallery: GalleryOption, key: KeyOption = None, as_json: JsonFlag = False) -> None:
-    """List who is enrolled."""
+    """List who is enrolled, and who lacks a template for one of the gallery's models."""
     from edgebio.gallery import admin
 
     with _open(gallery, key) as opened:
@@ -45,7 +48,7 @@ def remove(
 @app.command()
 def set_card(
     name: NameArgument,
-    card: Annotated[str, typer.Argument(metavar="FACILITY:NUMBER|none")],
+    card: Annotated[str, typer.Argument(metavar="FACILITY:NUMBER|raw:HEX|none")],
     gallery: GalleryOption,
     key: KeyOption = None,
     as_json: JsonFlag = False,
@@ -53,9 +56,10 @@ def set_card(
     """Give a person another card, or take theirs away."""
     from edgebio.gallery.card import Card
 
+    parsed = None if card.lower() == "none" else Card.parse(card)
     with _open(gallery, key) as opened:
-        opened.set_card(name, None if card == "none" else Card.parse(card))
-    _show({"name": name, "card": None if card == "none" else card}, as_json)
+        opened.set_card(name, parsed)
+    _show({"name": name, "card": parsed and str(parsed)}, as_json)
 
 
 @app.command()
@@ -80,12 +84,87 @@ def restore(
     backup_key: Annotated[
         Path | None, typer.Option(help="The backup's key file, if it is not the gallery's.")
     ] = None,
+    trust_backup: Annotated[
+        bool, typer.Option("--trust-backup", help="Add people who may have been revoked since.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Bring back missing or damaged people, but nobody who was removed."""
+    """Bring back missing or damaged people, but nothing that was revoked.
+
+    Exits 1 if a record is still damaged, or someone must enrol again.
+    """
+    from edgebio.gallery.restore import restore
+
+    with _listing_names(as_json):
+        result = restore(source, gallery, key, backup_key, trust_backup=trust_backup)
+    _show(vars(result), as_json)
+    if result.still_damaged:
+        advice = "Restore from a newer backup, or run: edgebio gallery check --erase-damaged"
+        typer.echo(f"Some records are still damaged. {advice}", err=True)
+    raise typer.Exit(1 if result.still_damaged or result.without_face else 0)
+
+
+@app.command()
+def sync(
+    master: Annotated[Path, typer.Argument(metavar="MASTER", help="A gallery or its backup.")],
+    gallery: GalleryOption,
+    key: KeyOption = None,
+    master_key: Annotated[
+        Path | None, typer.Option(help="By default MASTER.key, or else the gallery's key file.")
+    ] = None,
+    drop_local: Annotated[
+        bool, typer.Option("--drop-local", help="Remove people enrolled only at this door.")
+    ] = False,
+    allow_older: Annotated[
+        bool, typer.Option("--allow-older", help="Go back to an older state of the master.")
+    ] = False,
+    reinstate: Annotated[
+        bool, typer.Option("--reinstate", help="Also take what this door knows to be revoked.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a gallery hold exactly the master's people and cards.
+
+    Exits 1 if something revoked was held back.
+    """
+    from edgebio.gallery.sync import sync
+
+    flags = {"drop_local": drop_local, "allow_older": allow_older, "reinstate": reinstate}
+    with _listing_names(as_json):
+        result = sync(master, gallery, key, master_key, **flags)
+    _show(vars(result), as_json)
+    if result.held_back:
+        advice = "Revoke the same on the master, or use --reinstate"
+        typer.echo(f"What this door knows to be revoked was held back. {advice}", err=True)
+    raise typer.Exit(1 if result.held_back else 0)
+
+
+@app.command()
+def models(gallery: GalleryOption, key: KeyOption = None, as_json: JsonFlag = False) -> None:
+    """Count the people who have a template for each model."""
     from edgebio.gallery import admin
 
-    _show(vars(admin.restore(source, gallery, key, backup_key)), as_json)
+    with _open(gallery, key) as opened:
+        _show_rows("models", admin.list_models(opened), as_json)
+
+
+@app.command()
+def drop_model(
+    model: Annotated[str, typer.Argument(metavar="BUNDLE|ID", help="See gallery models.")],
+    gallery: GalleryOption,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if that leaves people with no template.")
+    ] = False,
+    key: KeyOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Erase one model's templates. People keep their cards and their history."""
+    from edgebio.bundle.folder import Bundle
+    from edgebio.gallery import admin
+
+    model = Bundle.open(model).manifest.model_id if Path(model).is_dir() else model
+    with _open(gallery, key) as opened, _listing_names(as_json):
+        _show({"dropped": admin.drop_model(opened, model, force=force)}, as_json)
 
 
 @app.command()
@@ -118,15 +197,39 @@ def check(
 @app.command()
 def log(
     gallery: GalleryOption,
-    last: Annotated[int, typer.Option(min=1, help="How many events.")] = 50,
+    last: Annotated[
+        int | None, typer.Option(min=1, help="How many events: 50, or all with a filter or --csv.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="2026-03-09, '2026-03-09 08:30', yesterday, 2h."),
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only before this.")] = None,
+    person: Annotated[str | None, typer.Option(metavar="NAME", help="Only their events.")] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the audit log."""
-    from edgebio.gallery import admin
+    from dataclasses import fields
 
+    from edgebio.errors import InputError
+    from edgebio.gallery import admin
+    from edgebio.gallery.audit import MAX_EVENTS
+    from edgebio.gallery.period import parse_period
+    from edgebio.tables import format_table
+
+    if as_csv and as_json:
+        raise InputError("give --csv or --json, and not both")
+    start, end = parse_period(since, until)
+    last = last or (MAX_EVENTS if since or until or person or as_csv else 50)
     with _open(gallery, key) as opened:
-        _show_rows("events", admin.read_log(opened, last), as_json)
+        events = admin.read_log(opened, last, since=start, until=end, person=person)
+    if as_csv:
+        header, rows = [f.name for f in fields(admin.Logged)], (vars(e).values() for e in events)
+        typer.echo(format_table(header, rows, text=("subject", "reader", "detail")), nl=False)
+    else:
+        _show_rows("events", events, as_json)
 
 
 @app.command()
@@ -150,6 +253,21 @@ def _open(gallery: Path, key: Path | None) -> "Gallery":
     return Gallery(gallery, key)
 
 
+@contextmanager
+def _listing_names(as_json: bool) -> Iterator[None]:
+    """The error's one line has room for only the first few."""
+    from edgebio.gallery.source import ConsentError
+
+    try:
+        yield
+    except ConsentError as error:
+        if as_json:
+            print_json({f"would_{error.what.replace(' ', '_')}": error.names})
+        else:
+            typer.echo("\n".join(printable(f"would {error.what}: {name}") for name in error.names))
+        raise
+
+
 def _show(result: Mapping[str, object], as_json: bool) -> None:
     if as_json:
         print_json(result)
@@ -167,4 +285,7 @@ def _show_rows(what: str, rows: Sequence[object], as_json: bool) -> None:
 
 
 def _cell(value: object) -> object:
+    if isinstance(value, list):
+        more = len(value) - _ITEMS_SHOWN
+        return ", ".join(value[:_ITEMS_SHOWN]) + (f" and {more:,} more" if more > 0 else "") or "-"
     return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else value

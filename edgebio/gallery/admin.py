@@ -1,15 +1,23 @@
-"""Look after a gallery: list, check, back up, restore, rotate its key and read its log."""
+"""Look after a gallery: list, check, back up, drop a model, rotate its key and read its log."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
 from edgebio.errors import InputError
 from edgebio.files import locked
-from edgebio.gallery.audit import EVERYONE, Event
-from edgebio.gallery.keys import Cipher, Keys, credential, new_key, read_keys, write_keys
-from edgebio.gallery.records import Records
-from edgebio.gallery.store import CREDENTIAL, Gallery, key_file
+from edgebio.gallery.audit import EVERYONE, MAX_EVENTS, Event
+from edgebio.gallery.database import DamageError
+from edgebio.gallery.keys import Cipher, credential, new_key, read_keys, write_keys
+from edgebio.gallery.person import clean_name
+from edgebio.gallery.records import Records, lost
+from edgebio.gallery.source import ConsentError
+from edgebio.gallery.store import CREDENTIAL, Gallery
+
+SHORT_ID = 12
+"""The digits of a model id that are shown."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,15 @@ class Listed:
     card: str | None
     embeddings: int
     enrolled: str
+    lacks: list[str]
+    """The gallery's models under which they have no template."""
+
+
+@dataclass(frozen=True)
+class Model:
+    model: str
+    people: int
+    lacking: int
 
 
 @dataclass(frozen=True)
@@ -27,34 +44,90 @@ class Logged:
     subject: str | None
     reason: str | None
     score: float | None
-
-
-@dataclass
-class Restored:
-    """What became of each person in a backup."""
-
-    restored: int = 0
-    already_enrolled: int = 0
-    removed_since: int = 0
-    card_taken: int = 0
-    """Restored, but without a card that is now someone else's."""
+    threshold: float | None
+    reader: str | None
+    detail: str | None
 
 
 def list_people(gallery: Gallery) -> list[Listed]:
     with gallery.read() as records:
         people = [
-            Listed(p.name, str(p.card) if p.card else None, p.embeddings, _utc(p.enrolled))
+            Listed(
+                p.name,
+                str(p.card) if p.card else None,
+                max((template.embeddings for template in p.templates.values()), default=0),
+                _utc(p.enrolled),
+                [model[:SHORT_ID] for model in records.header.models if model not in p.templates],
+            )
             for _, p in records.people()
         ]
     return sorted(people, key=lambda person: person.name)
 
 
-def read_log(gallery: Gallery, last: int) -> list[Logged]:
-    """The newest events, with the names of those people who are still enrolled."""
-    events = gallery.audit.events(last)
+def list_models(gallery: Gallery) -> list[Model]:
     with gallery.read() as records:
-        names: dict[bytes | None, str] = {p.serial: p.name for _, p in records.scan() if p}
-    return [Logged(_utc(e.time), e.action, names.get(e.serial), e.reason, e.score) for e in events]
+        counts = Counter(model for _, person in records.people() for model in person.templates)
+        return [
+            Model(m[:SHORT_ID], counts[m], len(records) - counts[m]) for m in records.header.models
+        ]
+
+
+def drop_model(gallery: Gallery, prefix: str, *, force: bool = False) -> int:
+    """Erase the templates of the model whose id starts like this, and count them."""
+    with gallery.write() as records:
+        models = dict(records.header.models)
+        if len(found := [model for model in models if prefix and model.startswith(prefix)]) != 1:
+            known = ", ".join(model[:SHORT_ID] for model in models)
+            raise InputError(f"{prefix!r} is not one of this gallery's models: {known}")
+        (model,) = found
+        holders = [(len(p.templates), p.name) for _, p in records.people() if model in p.templates]
+        if (stranded := [name for count, name in holders if count == 1]) and not force:
+            raise ConsentError(
+                "shut out", stranded, "with no other template. Enrol them first, or use --force"
+            )
+        for _, name in holders:
+            person = records.named(name)
+            templates = {m: t for m, t in person.templates.items() if m != model}
+            records.put(person._replace(templates=templates))
+        del models[model]
+        records.header = records.header._replace(models=models)
+        records.revoke([records.token(model, "model")])
+        records.events.append(Event("drop model", detail=f"model {model[:SHORT_ID]}"))
+    return len(holders)
+
+
+def read_log(
+    gallery: Gallery,
+    last: int = MAX_EVENTS,
+    *,
+    since: float = -math.inf,
+    until: float = math.inf,
+    person: str | None = None,
+) -> list[Logged]:
+    """The newest events that pass the filters. Nobody who was removed is named."""
+    person = person if person is None else clean_name(person)
+    events = gallery.audit.events(since, until, MAX_EVENTS if person else last)
+    with gallery.read() as records:
+        names = records.names({serial for _, e in events for serial in (e.serial, e.other)})
+        given = {
+            name: name
+            for name in {event.name for _, event in events}
+            if name and (records.locate(name) or not records.was_revoked(name))
+        }
+        if person and person not in given:
+            records.named(person)
+    rows = []
+    for when, event in events:
+        subject, detail = names.get(event.serial) or given.get(event.name or ""), event.detail
+        if event.other:
+            detail += f" {names.get(event.other, 'someone since removed')}"
+        elif event.reason == "unusable" and not subject:
+            # It names their files.
+            detail = ""
+        if person in (None, subject):
+            fields = event.reason, event.score, event.threshold, event.reader, detail or None
+            rows.append(Logged(_utc(when), event.action, subject, *fields))
+    return rows[-last:]
 
 
 def unlock(gallery: Gallery, name: str | None) -> None:
@@ -63,19 +136,28 @@ def unlock(gallery: Gallery, name: str | None) -> None:
         serial = EVERYONE if name is None else records.named(name).serial
     with gallery.audit.write() as audit:
         audit.clear(serial)
-        audit.add(Event(audit.now, "unlock", serial))
+        audit.add(Event("unlock", serial))
 
 
 def check(gallery: Gallery, *, erase_damaged: bool = False) -> dict[str, int]:
-    """Count the people whose rows are intact, and the rows that are not."""
+    """Count the people whose rows are intact, and the rows that are not.
+
+    Rows that are missing or were put back count as one, if no other damage explains them.
+    """
     with gallery.write() if erase_damaged else gallery.read() as records:
-        damaged = _damaged_records(gallery, records)
+        require_sound_file(gallery, records)
+        damaged = records.damaged(0, -1)
         people = len(records) - len(damaged)
-        for record in damaged if erase_damaged else ():
+        if not erase_damaged:
+            complete = records.is_complete(records.stamps())
+            return {"people": people, "damaged": len(damaged) or int(not complete)}
+        for record in damaged:
+            if isinstance(serial := records.serial_at(record), bytes):
+                records.revoke([lost(serial)])
             records.erase(record)
-    if erase_damaged:
-        gallery.audit.note("erase damaged")
-    return {"people": people, "erased" if erase_damaged else "damaged": len(damaged)}
+        records.recount()
+        records.events.append(Event("erase damaged", detail=f"erased: {len(damaged)}"))
+    return {"people": people, "erased": len(damaged)}
 
 
 def backup(gallery: Gallery, out: Path) -> int:
@@ -84,47 +166,13 @@ def backup(gallery: Gallery, out: Path) -> int:
     with locked(out.parent), gallery.read() as records:
         if out.exists():
             raise InputError(f"{out} exists, and a backup never overwrites. Choose another name")
-        people = sum(1 for _ in records.people())
+        if records.damaged(0, -1):
+            raise DamageError(f"{gallery.path} has damaged records. Run: edgebio gallery check")
+        people = len(records)
         with gallery.database.draft(out) as copy:
             records.connection.backup(copy)
-    gallery.audit.note("backup")
+    gallery.audit.note(Event("backup"))
     return people
-
-
-def restore(source: Path, path: Path, key: Path | None, backup_key: Path | None) -> Restored:
-    """Bring back those in a backup who are missing or damaged, but nobody who was removed.
-
-    Whatever was enrolled or changed since the backup stays as it is.
-    """
-    backup_key = backup_key or key_file(path, key)
-    if not backup_key.exists():
-        raise InputError(f"{backup_key}: no such key file. Name the backup's key: --backup-key")
-    if source.exists() and path.exists() and source.samefile(path):
-        raise InputError(f"{source} is the gallery itself. Name a backup")
-    result = Restored()
-    with (
-        Gallery(source, backup_key, is_backup=True) as saved,
-        saved.read() as old,
-        Gallery(path, key, old.header.model_id, create=True) as gallery,
-    ):
-        tombstones = old.tombstones() + gallery.audit.tombstones()
-        with gallery.write() as records:
-            for record in _damaged_records(gallery, records):
-                records.erase(record)
-            # A removal in the backup's history says nothing about who has enrolled here since.
-            records.bar([*set(tombstones) - records.in_use()])
-            for _, person in old.people():
-                if records.find(person.name):
-                    result.already_enrolled += 1
-                elif records.was_removed(person):
-                    result.removed_since += 1
-                else:
-                    taken = bool(person.card and records.find(person.card))
-                    records.put(person._replace(card=None) if taken else person)
-                    result.restored += 1
-                    result.card_taken += taken
-        gallery.audit.note("restore")
-    return result
 
 
 def rotate(gallery: Gallery) -> int:
@@ -135,21 +183,23 @@ def rotate(gallery: Gallery) -> int:
     if gallery.key == credential(CREDENTIAL):
         raise InputError("a systemd credential is read-only. Name the file behind it: --key")
     path = gallery.key.resolve()
+    gallery.refresh()
     with locked(path.parent):
         old, key = read_keys(path), new_key()
-        with gallery.write() as records:
+        with gallery.write(log_it=False) as records:
             records.reseal(Cipher(key))
             people = len(records)
-            write_keys(path, Keys([*old.active, key], old.retired))
-        write_keys(path, Keys([key], old.active + old.retired))
-    gallery.audit.note("rotate")
+            write_keys(path, old._replace(active=[*old.active, key]))
+        write_keys(path, old.rotated(key, gallery.marks(records.header)))
+    # Only now, because making the log takes the lock on a folder that may be the key's.
+    with gallery.write() as records:
+        records.events.append(Event("rotate"))
     return people
 
 
-def _damaged_records(gallery: Gallery, records: Records) -> list[int]:
+def require_sound_file(gallery: Gallery, records: Records) -> None:
     if records.connection.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
         raise gallery.database.damaged("it fails SQLite's integrity check")
-    return [record for record, person in records.scan() if person is None]
 
 
 def _utc(seconds: float) -> str:

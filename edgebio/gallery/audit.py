@@ -1,18 +1,24 @@
 """The audit log and the lockouts, in a file of their own so that they outlive a damaged gallery.
 
-People appear only by their random serial, which means nothing once they are removed.
+People appear only by their random serial, which means nothing once they are removed. Whatever
+could hold a name or a card is sealed. The file also keeps a second copy of the tombstones.
 """
 
+import math
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from edgebio.errors import EdgebioError, MissingError
+import msgspec
+
+from edgebio.errors import EdgebioError, InputError, MissingError
 from edgebio.files import locked
 from edgebio.gallery.database import Database
+from edgebio.gallery.header import Clock
+from edgebio.gallery.keys import Cipher
 from edgebio.progress import log
 
 MAX_EVENTS = 100_000
@@ -21,40 +27,62 @@ EVERYONE = b""
 
 _MAX_DOUBLINGS = 4
 _FORGET_SECONDS = 3600
-_SCHEMA = """
-PRAGMA user_version=1;
+_MAX_DETAIL = 500
+_CONTEXT = b"edgebio event"
+_FORMAT_1 = """
 CREATE TABLE events (
     number INTEGER PRIMARY KEY, time REAL, action TEXT, serial BLOB, reason TEXT, score REAL
 );
 CREATE TABLE failures (serial BLOB PRIMARY KEY, count INTEGER, time REAL) WITHOUT ROWID;
 CREATE TABLE removed (serial BLOB PRIMARY KEY) WITHOUT ROWID;
 """
+_FORMAT_2 = """
+ALTER TABLE events ADD COLUMN threshold REAL;
+ALTER TABLE events ADD COLUMN reader TEXT;
+ALTER TABLE events ADD COLUMN sealed BLOB;
+ALTER TABLE events ADD COLUMN format INTEGER DEFAULT 1;
+ALTER TABLE removed ADD COLUMN generation INTEGER DEFAULT 0;
+CREATE TABLE clock (gallery BLOB PRIMARY KEY, generation INTEGER) WITHOUT ROWID;
+PRAGMA user_version=2;
+"""
 
 
 class Event(NamedTuple):
-    time: float
+    """The fields from `detail` on are sealed."""
+
     action: str
-    serial: bytes | None
+    serial: bytes | None = None
     reason: str | None = None
     score: float | None = None
+    threshold: float | None = None
+    reader: str | None = None
+    detail: str = ""
+    name: str | None = None
+    """The name that was given, of someone who has no serial."""
+    other: bytes | None = None
+    """The serial of a second person, whose name ends the detail."""
 
 
 class AuditTransaction:
     """One transaction on the log. It excludes other writers, so attempts cannot race a lockout."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, cipher: Cipher | None) -> None:
         self._connection = connection
+        self._cipher = cipher
         self.now = time.time()
 
     def add(self, event: Event) -> int:
         """Log an event, and return its number."""
-        query = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)"
-        number = self._connection.execute(query, event).lastrowid or 0
+        query = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 2)"
+        values = self.now, *event[:6], self._seal(event)
+        number = self._connection.execute(query, values).lastrowid or 0
         self._connection.execute("DELETE FROM events WHERE number <= ?", (number - MAX_EVENTS,))
         return number
 
-    def amend(self, number: int, reason: str) -> None:
-        self._connection.execute("UPDATE events SET reason = ? WHERE number = ?", (reason, number))
+    def amend(self, number: int, event: Event) -> None:
+        """Give an event another reason and detail."""
+        query = "UPDATE events SET reason = ?, sealed = ? WHERE number = ?"
+        self._connection.execute(query, (event.reason, self._seal(event), number))
 
     def wait(self, serial: bytes, attempts: int, lockout_seconds: float) -> float:
         """Seconds until the next attempt is allowed."""
@@ -80,16 +108,44 @@ class AuditTransaction:
     def clear(self, serial: bytes) -> None:
         self._connection.execute("DELETE FROM failures WHERE serial = ?", (serial,))
 
-    def add_tombstone(self, serial: bytes) -> None:
-        """A second note of a removal, for a restore after the gallery itself is lost."""
-        self.clear(serial)
-        self._connection.execute("INSERT OR IGNORE INTO removed VALUES (?)", (serial,))
+    def remember(self, clock: Clock, tombstones: Mapping[bytes, int]) -> None:
+        """Keep a gallery's revocations, for when it is lost or an older copy takes its place."""
+        for table, key, rows in (("removed", "serial", tombstones), ("clock", "gallery", clock)):
+            self._connection.executemany(
+                f"INSERT INTO {table} VALUES (?, ?) ON CONFLICT ({key}) "
+                "DO UPDATE SET generation = max(generation, excluded.generation)",
+                rows.items(),
+            )
+        self._connection.executemany("DELETE FROM failures WHERE serial = ?", zip(tombstones))
+
+    def forget(self, clock: Clock, tokens: Iterable[bytes]) -> None:
+        """Turn the clock back to this, and drop these tombstones."""
+        self._connection.executemany("REPLACE INTO clock VALUES (?, ?)", clock.items())
+        self._connection.executemany("DELETE FROM removed WHERE serial = ?", zip(tokens))
+
+    def rename(self, serials: Mapping[bytes, bytes]) -> None:
+        """Move people's events and lockouts to their new serials."""
+        self._connection.create_function("renamed", 1, serials.get)
+        for table in ("events", "failures"):
+            self._connection.execute(
+                f"UPDATE OR REPLACE {table} SET serial = renamed(serial) "
+                "WHERE renamed(serial) NOT NULL"
+            )
+
+    def _seal(self, event: Event) -> bytes | None:
+        if not (self._cipher and any(event[6:])):
+            return None
+        # A file's name may not be UTF-8.
+        detail = event.detail[:_MAX_DETAIL].encode(errors="backslashreplace").decode()
+        return self._cipher.seal(msgspec.msgpack.encode((detail, *event[7:])), _CONTEXT)
 
 
 class AuditLog:
     """`GALLERY.audit`, made on first use. It keeps the newest `MAX_EVENTS` events."""
 
     def __init__(self, gallery: Path) -> None:
+        self.cipher: Cipher | None = None
+        """Seals the details. The gallery sets it."""
         self._gallery = gallery
         # A write-ahead log costs each decision one flush to the disk; a journal costs four.
         # Old events are not read again, so caching them would only make the service grow.
@@ -99,42 +155,81 @@ class AuditLog:
             "Move it aside to start a new log",
         )
 
+    def exists(self) -> bool:
+        return self._database.path.exists()
+
     @contextmanager
     def write(self) -> Iterator[AuditTransaction]:
-        if not self._database.path.exists():
+        if not self.exists():
             self._create()
         with self._database.transaction(write=True) as connection:
-            yield AuditTransaction(connection)
+            if (version := _version(connection)) == 1:
+                for statement in _FORMAT_2.split(";"):
+                    connection.execute(statement)
+            elif version != 2:
+                raise InputError(f"{self._database.path} has format {version}. Upgrade edgebio")
+            yield AuditTransaction(connection, self.cipher)
 
-    def note(self, action: str, serials: Sequence[bytes | None] = (None,)) -> None:
-        """Log a change that is already made, and that a broken log must not undo or hide."""
+    @contextmanager
+    def afterwards(self) -> Iterator[None]:
+        """For logging a change that is already made, which a broken log must not undo or hide."""
         try:
-            with self.write() as audit:
-                for serial in serials:
-                    audit.add(Event(audit.now, action, serial))
-                    if action == "remove" and serial:
-                        audit.add_tombstone(serial)
+            yield
         except EdgebioError as error:
             log.warning("the change is made, but is not in the audit log: %s", error)
 
-    def events(self, last: int) -> list[Event]:
-        """The newest events, oldest first."""
-        query = (
-            "SELECT time, action, serial, reason, score FROM events ORDER BY number DESC LIMIT ?"
-        )
-        return [Event(*row) for row in reversed(self._select(query, min(last, MAX_EVENTS)))]
+    def note(self, *events: Event) -> None:
+        with self.afterwards(), self.write() as audit:
+            for event in events:
+                audit.add(event)
 
-    def tombstones(self) -> list[bytes]:
-        return [serial for (serial,) in self._select("SELECT serial FROM removed")]
+    def events(
+        self, since: float = -math.inf, until: float = math.inf, last: int = MAX_EVENTS
+    ) -> list[tuple[float, Event]]:
+        """The newest events of a period with their times, oldest first."""
+        query = (
+            "SELECT time, action, serial, reason, score, threshold, reader, sealed FROM events "
+            "WHERE time >= ? AND time < ? ORDER BY number DESC LIMIT ?"
+        )
+        events = []
+        for when, *fields, sealed in self._select(query, since, until, min(last, MAX_EVENTS)):
+            plain = sealed and self.cipher and self.cipher.unseal(sealed, _CONTEXT)
+            events.append((when, Event(*fields, *msgspec.msgpack.decode(plain) if plain else ())))
+        return events[::-1]
+
+    def clock(self) -> Clock:
+        """How far the copy of the tombstones reaches. A broken log vouches for nothing."""
+        with suppress(EdgebioError):
+            return dict(self._select("SELECT gallery, generation FROM clock"))
+        return {}
+
+    def tombstones(self) -> dict[bytes, int]:
+        with suppress(EdgebioError):
+            return dict(self._select("SELECT serial, generation FROM removed"))
+        return {}
+
+    def unchanged_in_format_1(self) -> dict[bytes, float]:
+        """When each person was enrolled whose face and card format 1 logged no other change to."""
+        query = (
+            "SELECT serial, time FROM events WHERE format = 1 AND action IN ('enroll', 'set card') "
+            "GROUP BY serial HAVING count(*) = 1 AND action = 'enroll'"
+        )
+        with suppress(EdgebioError):
+            return dict(self._select(query))
+        return {}
 
     def close(self) -> None:
         self._database.close()
 
-    def _select(self, query: str, *values: int) -> list[sqlite3.Row]:
-        if not self._database.path.exists():
+    def _select(self, query: str, *values: float) -> list[Any]:
+        if not self.exists():
             return []
         with self._database.transaction() as connection:
-            return connection.execute(query, values).fetchall()
+            if _version(connection) == 2:
+                return connection.execute(query, values).fetchall()
+        with self.write():
+            pass
+        return self._select(query, *values)
 
     def _create(self) -> None:
         path = self._database.path
@@ -147,6 +242,10 @@ class AuditLog:
                     Path(f"{path}{suffix}").unlink(missing_ok=True)
                 like = self._gallery if self._gallery.exists() else None
                 with self._database.draft(path, like) as connection:
-                    connection.executescript(f"{_SCHEMA} PRAGMA journal_mode=WAL")
+                    connection.executescript(f"{_FORMAT_1} {_FORMAT_2} PRAGMA journal_mode=WAL")
         except OSError as error:
             raise MissingError(f"cannot make the audit log {path}: {error.strerror}") from None
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return connection.execute("PRAGMA user_version").fetchone()[0]

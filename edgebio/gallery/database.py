@@ -41,13 +41,15 @@ def private_draft(path: Path, like: Path | None = None) -> Iterator[Path]:
 class Database:
     """One connection, for one thread at a time, that follows its path if the file is replaced."""
 
-    def __init__(self, path: Path, pragmas: str, repair: str) -> None:
+    def __init__(self, path: Path, pragmas: str, repair: str, *, watch: bool = False) -> None:
+        """With `watch`, a file that is copied over this one counts as replacing it too."""
         self.path = path
+        self._watch = watch
         self._pragmas = pragmas
         self._repair = repair
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        self._inode = 0
+        self._version = (0, 0)
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -80,6 +82,14 @@ class Database:
         except sqlite3.Error as error:
             raise self._explain(error, path) from None
 
+    def version(self) -> tuple[int, int]:
+        """Differs once the file has been replaced."""
+        try:
+            status = self.path.stat()
+        except OSError as error:
+            raise self.damaged(str(error.strerror)) from None
+        return status.st_ino, status.st_ctime_ns if self._watch else 0
+
     def damaged(self, cause: str) -> DamageError:
         """The error for a file that cannot be trusted."""
         return DamageError(f"{self.path} is damaged ({cause}). {self._repair}")
@@ -90,13 +100,13 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         try:
-            inode = self.path.stat().st_ino
-        except OSError as error:
+            version = self.version()
+        except DamageError:
             self._disconnect()
-            raise self.damaged(str(error.strerror)) from None
-        if self._connection is None or inode != self._inode:
+            raise
+        if self._connection is None or version != self._version:
             self._disconnect()
-            self._inode = inode
+            self._version = version
             self._connection = sqlite3.connect(
                 f"{self.path.absolute().as_uri()}?mode=rw",
                 _BUSY_SECONDS,

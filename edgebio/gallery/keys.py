@@ -16,10 +16,20 @@ _NONCE = 12
 
 
 class Keys(NamedTuple):
-    """A live gallery opens only with an `active` key; `retired` ones open older backups."""
+    """A key that a gallery has retired opens its backups, and others that share the key file."""
 
     active: list[bytes]
-    retired: list[bytes]
+    retired: dict[bytes, list[str]]
+    """The ids and paths of the galleries that retired each key; none stands for all."""
+
+    def rotated(self, key: bytes, marks: list[str]) -> "Keys":
+        """With `key` alone active, once the gallery with these marks has retired the others."""
+        older = {k: by and [*dict.fromkeys(by + marks)] for k, by in self.retired.items()}
+        return Keys([key], dict.fromkeys(self.active, marks) | older)
+
+    def is_retired(self, key: bytes, marks: list[str]) -> bool:
+        by = self.retired.get(key)
+        return key not in self.active and (not by or any(mark in by for mark in marks))
 
 
 class Cipher:
@@ -63,9 +73,14 @@ def read_secret(path: Path) -> str:
 
 
 def read_keys(path: Path) -> Keys:
-    """One key a line: `active` or `retired`, then 64 hex digits."""
-    found = re.findall(r"^(active|retired) ([0-9a-f]{64})\s*$", read_secret(path), re.MULTILINE)
-    keys = Keys(*([bytes.fromhex(k) for s, k in found if s == state] for state in Keys._fields))
+    """One key a line: `active` or `retired`, 64 hex digits, and who has retired it."""
+    keys = Keys([], {})
+    pattern = r"^(active|retired) ([0-9a-f]{64})((?: \S+)*)\s*$"
+    for state, key, galleries in re.findall(pattern, read_secret(path), re.MULTILINE):
+        if state == "active":
+            keys.active.append(bytes.fromhex(key))
+        else:
+            keys.retired[bytes.fromhex(key)] = galleries.split()
     if not keys.active:
         raise DamageError(f"{path} is not a gallery key. Put back your copy of the key file")
     return keys
@@ -73,6 +88,7 @@ def read_keys(path: Path) -> Keys:
 
 def write_keys(path: Path, keys: Keys) -> None:
     """Replace the key file in one durable step. Hold its folder's lock."""
-    lines = (f"{state} {key.hex()}\n" for state, group in keys._asdict().items() for key in group)
+    lines = [["active", key.hex()] for key in keys.active]
+    lines += (["retired", key.hex(), *galleries] for key, galleries in keys.retired.items())
     with private_draft(path, like=path if path.exists() else None) as draft:
-        draft.write_text("".join(lines))
+        draft.write_text("".join(" ".join(line) + "\n" for line in lines))

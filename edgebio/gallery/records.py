@@ -1,99 +1,77 @@
-"""People as sealed rows, inside one transaction on a gallery."""
+"""People as sealed rows, and what was revoked, inside one transaction on a gallery."""
 
-import hmac
 import sqlite3
-import struct
-import unicodedata
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 from edgebio.arrays import Floats
 from edgebio.errors import InputError
+from edgebio.gallery.audit import Event
 from edgebio.gallery.card import Card
 from edgebio.gallery.database import DamageError
+from edgebio.gallery.header import Clock, Header, SiteThreshold
 from edgebio.gallery.keys import Cipher
-from edgebio.limits import MAX_NAME_LENGTH
-
-FORMAT = 1
+from edgebio.gallery.person import ID_BYTES, Person, clean_name, new_id, unpack_vector
 
 # SQLite leaves stale copies of a row when it rebalances pages, even with secure_delete. So rows of
 # `records` are only appended, or overwritten at the same size, neither of which moves a row.
-SCHEMA = """
-CREATE TABLE header (sealed BLOB NOT NULL);
-CREATE TABLE records (number INTEGER PRIMARY KEY, sealed BLOB NOT NULL);
-CREATE TABLE people (
-    record INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, card BLOB UNIQUE, serial BLOB NOT NULL
-);
-CREATE TABLE removed (token BLOB PRIMARY KEY) WITHOUT ROWID;
-"""
-HEADER_CONTEXT = b"edgebio gallery %d" % FORMAT
-SECRET_BYTES = 32
+SCHEMA = (
+    "CREATE TABLE header (sealed BLOB NOT NULL)",
+    "CREATE TABLE records (number INTEGER PRIMARY KEY, sealed BLOB NOT NULL)",
+    "CREATE TABLE people (record INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, "
+    "card BLOB UNIQUE, serial BLOB NOT NULL, stamp BLOB NOT NULL)",
+    "CREATE TABLE erased (sequence INTEGER PRIMARY KEY, record INTEGER, stamp BLOB)",
+    "CREATE TABLE removed (token BLOB PRIMARY KEY, generation INTEGER) WITHOUT ROWID",
+)
 
 _ROWS = """
-SELECT record, name, card, serial, sealed, EXISTS (SELECT 1 FROM removed WHERE token = serial)
+SELECT record, name, card, serial, stamp, sealed,
+    EXISTS (SELECT 1 FROM removed WHERE token = serial)
 FROM people LEFT JOIN records ON number = record
 """
-_FIELDS = struct.Struct("<qIf?HHH")
-
-
-class Person(NamedTuple):
-    """One enrolled person."""
-
-    name: str
-    card: Card | None
-    serial: bytes
-    """Random, and the same from enrolment to removal: all that the audit log knows of them."""
-    enrolled: int
-    """Seconds since 1970."""
-    embeddings: int
-    weight: float
-    """The length of the sum of the embeddings, so that more can be added to the mean."""
-    template: Floats
-
-    def __repr__(self) -> str:
-        return f"Person({self.name!r})"
-
-
-class Header(NamedTuple):
-    """What a gallery's one header row holds, and the key that opened it."""
-
-    cipher: Cipher
-    secret: bytes
-    """Keys the hashes by which names and cards are found, and ties each row to this gallery."""
-    model_id: str
-
-    def seal(self) -> bytes:
-        return self.cipher.seal(self.secret + self.model_id.encode(), HEADER_CONTEXT)
-
-
-def clean_name(name: str) -> str:
-    """The one spelling under which a name is stored and found."""
-    if len(name) <= 4 * MAX_NAME_LENGTH:
-        name = unicodedata.normalize("NFC", name).strip()
-    if not 0 < len(name) <= MAX_NAME_LENGTH:
-        raise InputError(f"a name has 1 to {MAX_NAME_LENGTH} characters")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-        raise InputError(f"{name!a}: a name is UTF-8 text with no control characters")
-    return name
 
 
 class Records:
-    """Reads raise `DamageError` for a row that was edited, swapped, or brought from elsewhere."""
+    """Reads raise `DamageError` for a row that was edited, swapped, or brought from elsewhere.
 
-    def __init__(self, connection: sqlite3.Connection, header: Header, revision: bytes) -> None:
+    Whatever a change takes from a person leaves two kinds of tombstone. One is its id, which is
+    the same in every copy of the gallery and is final. The other is the `token` of the name, card,
+    face or model, which can be given out again on purpose.
+    """
+
+    def __init__(
+        self, connection: sqlite3.Connection, header: Header, revision: bytes, path: Path
+    ) -> None:
+        self._path = path
         self.connection = connection
         self.header = header
         self.revision = revision
         """Differs after any change to the gallery."""
+        self.events: list[Event] = []
+        """What to log once the transaction has committed."""
+        self.revoked: dict[bytes, int] = {}
+        """The tombstones made in this transaction."""
+        self.reinstated: set[bytes] = set()
+        self.rewound: Clock = {}
+        self.renamed: dict[bytes, bytes] = {}
+        """The tombstones lifted, the masters gone back in, and the serials changed, by a sync."""
+        self._toggled: list[bytes] = []
 
     def __len__(self) -> int:
         return self.connection.execute("SELECT count(*) FROM people").fetchone()[0]
 
     def find(self, claim: str | Card) -> Person | None:
         """The person with this name or card. Decrypts one row."""
-        return self._one("card" if isinstance(claim, Card) else "name", self._token(claim))
+        column = "card" if isinstance(claim, Card) else "name"
+        if not (row := self._row(column, token := self.token(claim))):
+            return None
+        person = self._person(row)
+        # SQLite trusts its index, and may even answer from it, so ask the sealed fields.
+        held = person and getattr(person, column)
+        if not held or self.token(held) != token:
+            raise _damaged(self._path, row[0])
+        return person
 
     def named(self, name: str) -> Person:
         """Like `find`, for a name that must be enrolled."""
@@ -102,144 +80,223 @@ class Records:
         raise _absent(name)
 
     def at(self, record: int) -> Person | None:
-        return self._one("record", record)
+        if not (row := self._row("record", record)):
+            return None
+        if person := self._person(row):
+            return person
+        raise _damaged(self._path, record)
 
-    def numbers(self, after: int = 0) -> list[int]:
-        """The record numbers in use. They only rise: a changed person gets a new one."""
-        rows = self.connection.execute("SELECT record FROM people WHERE record > ?", (after,))
-        return [record for (record,) in rows]
+    def intact(self, record: int) -> Person | None:
+        """Like `at`, with None for a damaged row."""
+        return self._person(row) if (row := self._row("record", record)) else None
 
-    def scan(self, first: int = 0) -> Iterator[tuple[int, Person | None]]:
-        """Each record from `first` on, with None for one that is damaged."""
-        for row in self.connection.execute(f"{_ROWS} WHERE record >= ?", (first,)):
-            yield row[0], self._unseal(row)
+    def locate(self, claim: str | Card) -> int | None:
+        """The record with this name or card, damaged or not."""
+        row = self._row("card" if isinstance(claim, Card) else "name", self.token(claim))
+        return row[0] if row else None
 
-    def people(self, first: int = 0) -> Iterator[tuple[int, Person]]:
-        for record, person in self.scan(first):
+    def serial_at(self, record: int) -> bytes:
+        """Known even for a damaged row, unless the damage is in this field."""
+        return self._row("record", record)[3]
+
+    def stamps(self) -> dict[bytes, int]:
+        """Each record by its stamp, which is new at each change and is kept by a sync."""
+        return dict(self.connection.execute("SELECT stamp, record FROM people"))
+
+    def is_complete(self, stamps: Iterable[bytes]) -> bool:
+        """Whether these are the stamps that the last change left: none lost, none put back."""
+        return self.header.toggle(bytes(ID_BYTES), stamps) == self.header.checksum
+
+    def scan(self) -> Iterator[tuple[int, Person | None]]:
+        """Each record, with None for one that is damaged."""
+        for row in self.connection.execute(_ROWS):
+            yield row[0], self._person(row)
+
+    def people(self) -> Iterator[tuple[int, Person]]:
+        for record, person in self.scan():
             if person is None:
-                raise _damaged(record)
+                raise _damaged(self._path, record)
             yield record, person
 
+    def damaged(self, first: int, count: int) -> list[int]:
+        """The damaged ones among `count` records from `first` on."""
+        rows = self.connection.execute(f"{_ROWS} WHERE record >= ? LIMIT ?", (first, count))
+        return [row[0] for row in rows if self._plain(row) is None]
+
+    def vectors(self, model: str, after: int) -> Iterator[tuple[int, bytes, Floats | None]]:
+        """Each later record, its stamp and its template. A changed person gets a new record."""
+        for row in self.connection.execute(f"{_ROWS} WHERE record > ?", (after,)):
+            if (plain := self._plain(row)) is None:
+                raise _damaged(self._path, row[0])
+            yield row[0], row[4], unpack_vector(plain, model)
+
+    def erasures(self, after: int) -> list[tuple[int, int, bytes]]:
+        """The sequence number, record and stamp of each later erasure."""
+        query = "SELECT * FROM erased WHERE sequence > ?"
+        return self.connection.execute(query, (after,)).fetchall()
+
+    def names(self, serials: set[bytes | None]) -> dict[bytes | None, str]:
+        """The names of those of these people who are enrolled."""
+        rows = self.connection.execute("SELECT record, serial FROM people")
+        found = (self.intact(record) for record, serial in rows if serial in serials)
+        return {person.serial: person.name for person in found if person}
+
     def put(self, person: Person) -> None:
-        """Add a person, in place of any with that name."""
+        """Add a person in place of any with that name, and revoke what that takes from them."""
         if person.card and (holder := self.find(person.card)) and holder.name != person.name:
             raise InputError(f"card {person.card} belongs to {holder.name}. Choose another card")
-        name, card = self._token(person.name), self._token(person.card) if person.card else None
-        if row := self._locate(name):
-            self.erase(row[0])
-        sealed = self._seal(person, self.header.cipher)
-        record = self.connection.execute(
-            "INSERT INTO records VALUES (NULL, ?)", (sealed,)
-        ).lastrowid
-        self.connection.execute(
-            "INSERT INTO people VALUES (?, ?, ?, ?)", (record, name, card, person.serial)
-        )
-        self.connection.execute("DELETE FROM removed WHERE token = ?", (name,))
+        if (record := self.locate(person.name)) is not None:
+            if old := self.at(record):
+                self.supersede(old, person)
+            self.erase(record)
+        self.insert(person)
+
+    def insert(self, person: Person, stamp: bytes | None = None) -> None:
+        """Add a person whose name and card are free."""
+        card = self.token(person.card) if person.card else None
+        fields = self.token(person.name), card, person.serial, stamp or new_id()
+        self.insert_row(self.header.cipher.seal(person.pack(), self._context(*fields)), *fields)
+        if new := person.templates.keys() - self.header.models.keys():
+            self.header = self.header._replace(models={**self.header.models, **dict.fromkeys(new)})
+
+    def insert_row(
+        self, sealed: bytes, name: bytes, card: bytes | None, serial: bytes, stamp: bytes
+    ) -> None:
+        execute = self.connection.execute
+        record = execute("INSERT INTO records VALUES (NULL, ?)", (sealed,)).lastrowid
+        execute("INSERT INTO people VALUES (?, ?, ?, ?, ?)", (record, name, card, serial, stamp))
+        self._toggled.append(stamp)
 
     def remove(self, name: str) -> bytes:
         """Erase a person, even from a damaged row, bar their return, and give their serial."""
-        token = self._token(name)
-        if not (row := self._locate(token)):
+        if not (row := self._row("name", self.token(name))):
             raise _absent(name)
+        self.revoke(token for token in row[1:4] if token)
         self.erase(row[0])
-        self.bar([token, row[1]])
-        return row[1]
+        return row[3]
 
     def erase(self, record: int) -> None:
-        self.connection.execute(
-            "UPDATE records SET sealed = zeroblob(length(sealed)) WHERE number = ?", (record,)
-        )
-        self.connection.execute("DELETE FROM people WHERE record = ?", (record,))
+        """Overwrite a row. This alone revokes nothing."""
+        execute = self.connection.execute
+        (stamp,) = execute("SELECT stamp FROM people WHERE record = ?", (record,)).fetchone()
+        execute("UPDATE records SET sealed = zeroblob(length(sealed)) WHERE number = ?", (record,))
+        execute("DELETE FROM people WHERE record = ?", (record,))
+        execute("INSERT INTO erased VALUES (NULL, ?, ?)", (record, stamp))
+        self._toggled.append(stamp)
 
-    def bar(self, tokens: list[bytes]) -> None:
-        """Keep people with these serials or name hashes from being restored."""
-        self.connection.executemany("INSERT OR IGNORE INTO removed VALUES (?)", zip(tokens))
+    def supersede(self, old: Person, new: Person | None) -> None:
+        """Revoke whatever `old` has and `new` lacks."""
+        tokens = old.ids - (new.ids if new else set())
+        if old.card and old.card != (new and new.card):
+            tokens.add(self.token(old.card))
+        if not new or new.face_id != old.face_id:
+            tokens.add(self.token(old.name, "face" if new else "name"))
+        self.revoke(tokens)
 
-    def in_use(self) -> set[bytes]:
-        """The serials and name hashes of those enrolled."""
-        return {
-            t for row in self.connection.execute("SELECT name, serial FROM people") for t in row
-        }
+    def token(self, claim: str | Card, kind: str = "name") -> bytes:
+        """A keyed hash of a card or a name, or with `kind` of a name's `face` or of a `model`."""
+        text = f"card {claim}" if isinstance(claim, Card) else f"{kind} {clean_name(claim)}"
+        return self.header.derive(text.encode())[:ID_BYTES]
 
-    def tombstones(self) -> list[bytes]:
-        return [token for (token,) in self.connection.execute("SELECT token FROM removed")]
+    def revoke(self, tokens: Iterable[bytes]) -> None:
+        self.absorb(dict.fromkeys(tokens, self.header.generation + 1))
 
-    def was_removed(self, person: Person) -> bool:
-        query = "SELECT 1 FROM removed WHERE token IN (?, ?)"
-        tokens = person.serial, self._token(person.name)
-        return bool(self.connection.execute(query, tokens).fetchone())
+    def absorb(self, tombstones: Mapping[bytes, int]) -> None:
+        """Take over tombstones, each with the generation at which it was made."""
+        self.connection.executemany("REPLACE INTO removed VALUES (?, ?)", tombstones.items())
+        self.revoked.update(tombstones)
+
+    def reinstate(self, tokens: set[bytes]) -> None:
+        self.connection.executemany("DELETE FROM removed WHERE token = ?", zip(tokens))
+        self.reinstated |= tokens
+
+    def tombstones(self) -> dict[bytes, int]:
+        return dict(self.connection.execute("SELECT token, generation FROM removed"))
+
+    def was_revoked(self, claim: str | Card, kind: str = "name") -> bool:
+        """Whether this was ever taken from anyone; see `token`."""
+        query = "SELECT 1 FROM removed WHERE token = ?"
+        return bool(self.connection.execute(query, (self.token(claim, kind),)).fetchone())
+
+    def enforce(self, *others: Mapping[bytes, int]) -> int:
+        """Take over other tombstones, apply them all, and count the people who lose something."""
+        known = self.tombstones()
+        new: dict[bytes, int] = {}
+        for other in others:
+            new |= {t: made for t, made in other.items() if made > new.get(t, known.get(t, -1))}
+        revoked = known.keys() | new.keys()
+        stale = [
+            (record, person)
+            for record, person in self.scan()
+            if not revoked.isdisjoint(person.ids if person else [self.serial_at(record)])
+        ]
+        self.absorb(new)
+        for record, person in stale:
+            self.erase(record)
+            if person and (left := person.without(revoked)):
+                self.insert(left)
+        return len(stale)
+
+    def site_threshold(self, model: str) -> SiteThreshold | None:
+        return self.header.models.get(model)
+
+    def set_site_threshold(self, model: str, threshold: SiteThreshold | None) -> None:
+        self.header = self.header._replace(models={**self.header.models, model: threshold})
 
     def reseal(self, cipher: Cipher) -> None:
         """Encrypt every row, and at the end of the transaction the header, under another key."""
-        for record in self.numbers():
-            if person := self.at(record):
-                sealed = self._seal(person, cipher)
-                self.connection.execute(
-                    "UPDATE records SET sealed = ? WHERE number = ?", (sealed, record)
-                )
+        for (record,) in self.connection.execute("SELECT record FROM people").fetchall():
+            if (plain := self._plain(row := self._row("record", record))) is None:
+                raise _damaged(self._path, record)
+            sealed = cipher.seal(plain, self._context(*row[1:5]))
+            query = "UPDATE records SET sealed = ? WHERE number = ?"
+            self.connection.execute(query, (sealed, record))
         self.header = self.header._replace(cipher=cipher)
 
-    def _token(self, claim: str | Card) -> bytes:
-        text = f"card {claim}" if isinstance(claim, Card) else f"name {clean_name(claim)}"
-        return hmac.digest(self.header.secret, text.encode(), "sha256")[:16]
+    def recount(self) -> None:
+        """Make the checksum that of the rows as they are, after damage has been dealt with."""
+        self._toggled = []
+        checksum = self.header.toggle(bytes(ID_BYTES), self.stamps())
+        self.header = self.header._replace(checksum=checksum)
 
-    def _locate(self, name: bytes) -> tuple[int, bytes] | None:
-        query = "SELECT record, serial FROM people WHERE name = ?"
-        return self.connection.execute(query, (name,)).fetchone()
+    def save(self, generation: int) -> None:
+        """End a change. The header's fresh nonce is how other processes learn of it."""
+        checksum = self.header.toggle(self.header.checksum, self._toggled)
+        self.header = self.header._replace(generation=generation, checksum=checksum)
+        self._toggled = []
+        query = "REPLACE INTO header (rowid, sealed) VALUES (1, ?)"
+        self.connection.execute(query, (self.header.seal(),))
 
-    def _one(self, column: str, value: bytes | int) -> Person | None:
-        row = self.connection.execute(f"{_ROWS} WHERE {column} = ?", (value,)).fetchone()
-        if row is None:
-            return None
-        person = self._unseal(row)
-        # SQLite trusts its index, and may even answer from it, so ask the sealed fields.
-        claim = person and {"name": person.name, "card": person.card}.get(column)
-        if person is None or (column != "record" and (not claim or self._token(claim) != value)):
-            raise _damaged(row[0])
-        return person
+    def _row(self, column: str, value: bytes | int) -> Any:
+        return self.connection.execute(f"{_ROWS} WHERE {column} = ?", (value,)).fetchone()
 
-    def _context(self, name: bytes, card: bytes | None, serial: bytes) -> bytes:
-        fields = (self.header.secret, self.header.model_id.encode(), name, card or b"", serial)
-        return b"".join(b"%d:%b" % (len(field), field) for field in fields)
+    def _context(self, name: bytes, card: bytes | None, serial: bytes, stamp: bytes) -> bytes:
+        card = card or b""
+        fields = len(name), name, len(card), card, len(serial), serial, len(stamp), stamp
+        return self.header.secret + b"%d:%b%d:%b%d:%b%d:%b" % fields
 
-    def _seal(self, person: Person, cipher: Cipher) -> bytes:
-        name, card = person.name.encode(), person.card
-        numbers = (True, card.facility, card.number) if card else (False, 0, 0)
-        fields = _FIELDS.pack(
-            person.enrolled, person.embeddings, person.weight, *numbers, len(name)
-        )
-        context = self._context(
-            self._token(person.name), self._token(card) if card else None, person.serial
-        )
-        return cipher.seal(fields + name + person.template.astype("<f4").tobytes(), context)
-
-    def _unseal(self, row: tuple[Any, ...]) -> Person | None:
-        _, name, card, serial, sealed, removed = row
+    def _plain(self, row: tuple[Any, ...]) -> bytes | None:
         try:
-            plain = self.header.cipher.unseal(sealed, self._context(name, card, serial))
+            return None if row[6] else self.header.cipher.unseal(row[5], self._context(*row[1:5]))
         except TypeError:
             return None
-        if plain is None or removed:
-            return None
-        enrolled, embeddings, weight, has_card, facility, number, size = _FIELDS.unpack_from(plain)
-        end = _FIELDS.size + size
-        return Person(
-            plain[_FIELDS.size : end].decode(),
-            Card(facility, number) if has_card else None,
-            serial,
-            enrolled,
-            embeddings,
-            weight,
-            np.frombuffer(plain, "<f4", offset=end),
-        )
+
+    def _person(self, row: tuple[Any, ...]) -> Person | None:
+        plain = self._plain(row)
+        return None if plain is None else Person.unpack(plain, row[3])
+
+
+def lost(serial: bytes) -> bytes:
+    """The tombstone of someone erased as damaged: a sync drops them, a restore brings them back."""
+    return b"lost " + serial
 
 
 def _absent(name: str) -> InputError:
     return InputError(f"{name} is not in the gallery. See who is: edgebio gallery list")
 
 
-def _damaged(record: int) -> DamageError:
+def _damaged(path: Path, record: int) -> DamageError:
     return DamageError(
-        f"the gallery is damaged: record {record} was edited, swapped or copied in. "
+        f"{path} is damaged: record {record} was edited, swapped or copied in. "
         "Run edgebio gallery restore, or edgebio gallery check --erase-damaged"
     )

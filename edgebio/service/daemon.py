@@ -21,7 +21,8 @@ from edgebio.progress import log
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.service.camera import Camera
 from edgebio.service.listener import listening
-from edgebio.service.loop import InferenceLoop, notify
+from edgebio.service.loop import InferenceLoop, ModelCheck, notify
+from edgebio.service.reload import CurrentDoor, Reloader
 from edgebio.service.requests import Service
 from edgebio.vision.detect import detect
 
@@ -43,36 +44,70 @@ def serve(
     face_only: bool,
     watch: bool,
     allow_demo: bool,
+    reader: str | None = None,
 ) -> None:
-    """Run on the main thread until SIGTERM or Ctrl-C."""
-    opened = Bundle.open(bundle)
-    if opened.manifest.synthetic and not allow_demo:
-        raise InputError(
-            f"{bundle} was trained on synthetic people and cannot guard a real door. "
-            "For a trial, use --allow-demo"
+    """Run on the main thread until SIGTERM or Ctrl-C. SIGHUP loads the bundle again."""
+
+    def checked_bundle() -> Bundle:
+        # Resolved, so that moving a link to the next bundle does not disturb this one.
+        opened = Bundle.open(bundle.resolve() if bundle.is_symlink() else bundle)
+        if opened.manifest.synthetic and not allow_demo:
+            raise InputError(
+                f"{bundle} was trained on synthetic people and cannot guard a real door. "
+                "For a trial, use --allow-demo"
+            )
+        opened.require_threshold()
+        return opened
+
+    def open_door(opened: Bundle, stack: ExitStack, *, create: bool) -> Door:
+        door = Door.open(
+            opened,
+            gallery,
+            key=key,
+            policy=policy,
+            liveness=hook,
+            allow_demo=allow_demo,
+            create=create,
+            reader=reader,
         )
-    if watch and not (camera and face_only):
-        raise InputError("--watch admits by face alone. It needs --camera and --face-only")
-    opened.require_threshold()
-    uids, hook = tuple(map(_uid, admins)), _load_liveness(liveness) if liveness else None
-    with ExitStack() as stack:
-        source = stack.enter_context(closing(Camera(camera))) if camera else None
-        door = stack.enter_context(
-            Door.open(opened, gallery, key=key, policy=policy, liveness=hook, allow_demo=allow_demo)
-        )
+        stack.enter_context(door)
+        door.gallery.require_model()
         _settle_detector(door.pipeline, needed=bool(camera))
-        loop, panel = InferenceLoop(door.pipeline), None
         if face_only:
             with door.gallery.read() as records:
                 door.index.templates(records)
+        return door
+
+    def reload() -> None:
+        with ExitStack() as unless_ready:
+            door = open_door(checked_bundle(), unless_ready, create=False)
+            check = ModelCheck(door.pipeline)
+            unless_ready.pop_all()
+        loop.call(lambda: setattr(loop, "check", check))
+        doors.replace(door)
+
+    reloader = Reloader()
+    signal.signal(signal.SIGHUP, lambda *_: reloader.ask())
+    opened = checked_bundle()
+    if watch and not (camera and face_only):
+        raise InputError("--watch admits by face alone. It needs --camera and --face-only")
+    uids, hook = tuple(map(_uid, admins)), _load_liveness(liveness) if liveness else None
+    with ExitStack() as stack:
+        source = stack.enter_context(closing(Camera(camera))) if camera else None
+        with ExitStack() as unless_ready:
+            doors = CurrentDoor(open_door(opened, unless_ready, create=True))
+            unless_ready.pop_all()
+        stack.callback(doors.close)
+        loop, panel = InferenceLoop(doors.door.pipeline), None
         if bus:
             from edgebio.service.panel import Panel
 
             panel = stack.enter_context(closing(Panel(bus)))
-        service = Service(door, loop, source, panel, face_only, uids)
+        service = Service(doors, loop, source, panel, face_only, uids)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.stop())
         stack.enter_context(listening(socket, service.converse))
+        threading.Thread(target=reloader.run, args=(doors, reload), daemon=True).start()
         if watch:
             threading.Thread(target=service.watch, daemon=True).start()
         log.info("ready on %s", socket)

@@ -32,17 +32,32 @@ def notify(state: str) -> None:
             channel.sendto(state.encode(), socket.MSG_DONTWAIT, target)
 
 
-class InferenceLoop:
-    """Runs jobs in order. Each caller waits for its job, so the queue holds one for each client."""
+class ModelCheck:
+    """Whether a model still gives the answer that it gave when it was loaded."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         """Passes every network's self-test, which some backends leave to the first use."""
         self._pipeline = pipeline
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         for network in pipeline.bundle.manifest.networks:
             pipeline.backend.run(network, load_cases(pipeline.bundle, network)[0][0])
         self._pattern = Frame.of(np.random.default_rng(0).integers(0, 256, (96, 96), np.uint8))
         self._expected = self._embed_pattern()
+
+    def __call__(self) -> None:
+        if not self._embed_pattern() @ self._expected > 0.999:
+            raise CheckError("self-test failed: the model's answer has changed since it started")
+
+    def _embed_pattern(self) -> Floats:
+        return self._pipeline.embed_face(Face(self._pattern, Eyes(32, 60, 64, 60)))
+
+
+class InferenceLoop:
+    """Runs jobs in order. Each caller waits for its job, so the queue holds one for each client."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.check = ModelCheck(pipeline)
+        """Replace it only from a job."""
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         watchdog = float(os.environ.get("WATCHDOG_USEC") or "inf") / 1e6
         self._interval = min(_CHECK_SECONDS, watchdog / 3)
 
@@ -61,7 +76,7 @@ class InferenceLoop:
         due = monotonic()
         while True:
             if monotonic() >= due:
-                self._check()
+                self.check()
                 notify("WATCHDOG=1")
                 due = monotonic() + self._interval
             try:
@@ -74,10 +89,3 @@ class InferenceLoop:
                 item[1].set_result(item[0]())
             except Exception as error:
                 item[1].set_exception(error)
-
-    def _embed_pattern(self) -> Floats:
-        return self._pipeline.embed_face(Face(self._pattern, Eyes(32, 60, 64, 60)))
-
-    def _check(self) -> None:
-        if not self._embed_pattern() @ self._expected > 0.999:
-            raise CheckError("self-test failed: the model's answer has changed since it started")

@@ -13,7 +13,7 @@ import serial
 
 from edgebio.access.decision import Decision
 from edgebio.errors import InputError, MissingError
-from edgebio.gallery.card import Card
+from edgebio.gallery.card import LAYOUTS, Card, CardFormat
 from edgebio.gallery.keys import credential, read_secret
 from edgebio.progress import log
 
@@ -40,7 +40,7 @@ class Bus:
     port: str
     address: int = 0
     baud: int = 9600
-    wiegand: int = 26
+    wiegand: CardFormat = 26
     key: Path | None = None
     """The secure channel's base key as 32 hex digits; by default the credential `osdp.key`."""
     plaintext: bool = False
@@ -50,8 +50,8 @@ class Bus:
             raise InputError("an OSDP address is 0 to 126")
         if self.baud not in _BAUD_RATES:
             raise InputError(f"an OSDP baud rate is one of {', '.join(map(str, _BAUD_RATES))}")
-        if self.wiegand not in (26, 34):
-            raise InputError("--wiegand is 26 or 34")
+        if self.wiegand not in (*LAYOUTS, "raw"):
+            raise InputError(f"--wiegand is {', '.join(map(str, LAYOUTS))} or raw")
         if self.plaintext and self.key:
             raise InputError("give --osdp-key or --osdp-plaintext, and not both")
 
@@ -141,8 +141,10 @@ class Panel:
 
     def report(self, card: Card) -> bool:
         """Queue a card read for the panel's next poll, and say whether that worked."""
-        bits = self._bus.wiegand
-        read = {"format": osdp.CardFormat.Wiegand, "data": card.wiegand(bits)}
+        data = card.wiegand(layout := self._bus.wiegand)
+        bits = 8 * len(data) if layout == "raw" else layout
+        kind = osdp.CardFormat.Unspecified if layout == "raw" else osdp.CardFormat.Wiegand
+        read = {"format": kind, "data": data}
         with self._lock:
             self._expires = monotonic() + STALE_SECONDS
             if _VERSION_4:

@@ -96,11 +96,15 @@ class Reply:
         return cls(status, "", decision.subject or "", decision.card, decision.score or 0.0)
 
     def pack(self, request_id: int) -> bytes:
-        name, card = self.name.encode(), self.card or Card(0, 0)
-        clipped = self.detail.encode(errors="replace")[:MAX_DETAIL_BYTES]
+        """A card that is too wide for the fields is left out, and never cut into another's."""
+        card, text = self.card, self.detail
+        if card and not card.fits(34):
+            card, text = None, f"card {card} does not fit protocol {VERSION}; {text}".rstrip("; ")
+        name, numbers = self.name.encode(), (card.facility, card.number) if card else (0, 0)
+        clipped = text.encode(errors="replace")[:MAX_DETAIL_BYTES]
         detail = clipped.decode(errors="ignore").encode()
-        head = MAGIC, VERSION, self.status, HAS_CARD if self.card else 0, len(detail), request_id
-        return _REPLY.pack(*head, card.facility, card.number, len(name), self.score) + name + detail
+        head = MAGIC, VERSION, self.status, HAS_CARD if card else 0, len(detail), request_id
+        return _REPLY.pack(*head, *numbers, len(name), self.score) + name + detail
 
 
 _ALLOWED = {

@@ -20,6 +20,7 @@ from edgebio.service.camera import Camera
 from edgebio.service.listener import Peer
 from edgebio.service.loop import InferenceLoop
 from edgebio.service.protocol import Operation, ProtocolError, Reply, Request, Status
+from edgebio.service.reload import CurrentDoor
 from edgebio.vision.frame import Eyes, Frame
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ Frames = Iterator[tuple[Frame, Eyes | None]]
 class Service:
     """What each request does. Runs on clients' threads, and hands the model's work to the loop."""
 
-    door: Door
+    doors: CurrentDoor
     loop: InferenceLoop
     camera: Camera | None = None
     panel: "Panel | None" = None
@@ -61,18 +62,25 @@ class Service:
         """Identify whoever steps before the camera: once, until they have left."""
         while True:
             try:
-                while not self._film(1):
+                while not self._sees_a_face():
                     pass
-                self.loop.call(partial(self._decide, None, self._film(CAMERA_FRAMES)))
-                while self._film(1):
+                with self.doors.lease() as door:
+                    attempt = self._film(door, CAMERA_FRAMES)
+                    self.loop.call(partial(self._decide, door, None, attempt))
+                while self._sees_a_face():
                     pass
             except InputError as error:
                 log.warning("a camera frame was refused: %s", error)
 
+    def _sees_a_face(self) -> bool:
+        with self.doors.lease() as door:
+            return bool(self._film(door, 1))
+
     def _answer(self, peer: Peer, request: Request) -> Reply:
         frames = protocol.read_frames(peer.read, request.frames)
         try:
-            reply = self._forbid(peer, request) or self._act(peer, request, frames)
+            with self.doors.lease() as door:
+                reply = self._forbid(peer, request) or self._act(door, peer, request, frames)
         except ProtocolError:
             raise
         except DeniedError as denial:
@@ -94,15 +102,15 @@ class Service:
             return Reply(Status.FORBIDDEN, f"user {peer.uid} may not enrol or remove (--admin)")
         return None
 
-    def _act(self, peer: Peer, request: Request, frames: Frames) -> Reply:
+    def _act(self, door: Door, peer: Peer, request: Request, frames: Frames) -> Reply:
         if request.operation is Operation.PING:
             return self.loop.call(lambda: Reply(Status.DONE))
         if request.operation is Operation.REMOVE:
-            self.loop.call(lambda: self.door.remove(request.name))
+            self.loop.call(lambda: door.remove(request.name))
             return Reply(Status.DONE)
         if request.operation is Operation.ENROLL:
-            return self._enroll(request, frames)
-        attempt = self.door.attempt() if request.frames else self._film(CAMERA_FRAMES)
+            return self._enroll(door, request, frames)
+        attempt = door.attempt() if request.frames else self._film(door, CAMERA_FRAMES)
         for _ in range(request.frames - 1):
             self.loop.call(partial(attempt.add, *next(frames)))
         last = next(frames, None)
@@ -111,18 +119,18 @@ class Service:
         def finish() -> Decision:
             if last:
                 attempt.add(*last)
-            return self._decide(request.card, attempt, peer.gone)
+            return self._decide(door, request.card, attempt, peer.gone)
 
         return Reply.of(self.loop.call(finish))
 
-    def _enroll(self, request: Request, frames: Frames) -> Reply:
+    def _enroll(self, door: Door, request: Request, frames: Frames) -> Reply:
         """A client's frames are separate stills, and not one track."""
-        samples = [] if request.frames else [self._film(CAMERA_FRAMES)]
+        samples = [] if request.frames else [self._film(door, CAMERA_FRAMES)]
         for frame, eyes in frames:
-            samples.append(self.door.attempt())
+            samples.append(door.attempt())
             self.loop.call(partial(samples[-1].add, frame, eyes))
         enrolled = self.loop.call(
-            lambda: self.door.enroll(
+            lambda: door.enroll(
                 request.name,
                 *samples,
                 card=request.card,
@@ -132,9 +140,9 @@ class Service:
         )
         return Reply(Status.DONE, "; ".join(enrolled.skipped), enrolled.name, enrolled.card)
 
-    def _film(self, frames: int) -> Attempt:
+    def _film(self, door: Door, frames: int) -> Attempt:
         """Only frames that arrive from now on: an older one may show the person before."""
-        attempt, start = self.door.attempt(), monotonic()
+        attempt, start = door.attempt(), monotonic()
         seen, deadline = start, start + CAMERA_SECONDS
         while self.camera and len(attempt) < frames and monotonic() < deadline:
             if newest := self.camera.newest(seen, deadline):
@@ -146,14 +154,18 @@ class Service:
         return attempt
 
     def _decide(
-        self, card: Card | None, attempt: Attempt, gone: Callable[[], bool] = lambda: False
+        self,
+        door: Door,
+        card: Card | None,
+        attempt: Attempt,
+        gone: Callable[[], bool] = lambda: False,
     ) -> Decision:
         def deliver(decision: Decision) -> Decision:
             if self.panel and gone():
                 return Decision.denied("panel fault", "the client gave up", decision.score)
             return self.panel.deliver(decision) if self.panel else decision
 
-        decision = self.door.decide(card, attempt, deliver)
+        decision = door.decide(card, attempt, deliver)
         if decision.reason.endswith("fault"):
             log.warning("denied, %s: %s", decision.reason, decision.detail)
         return decision

@@ -10,6 +10,7 @@ import pytest
 from edgebio.access.door import Door
 from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop
+from edgebio.service.reload import CurrentDoor
 from edgebio.service.requests import Service
 from tests.access.kit import ADA, BOB, BOBS_CARD, CARD, Client, calibrated
 
@@ -53,7 +54,7 @@ def serve(door, run_folder):
 
         def start(**settings):
             door.allow_demo = True
-            service = Service(door, InferenceLoop(door.pipeline), **settings)
+            service = Service(CurrentDoor(door), InferenceLoop(door.pipeline), **settings)
             thread = threading.Thread(target=service.loop.run, daemon=True)
             thread.start()
             stack.callback(thread.join)

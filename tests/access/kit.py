@@ -16,7 +16,7 @@ from edgebio.arrays import unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import OperatingPoint, Threshold, Thresholds
 from edgebio.gallery.card import Card
-from edgebio.gallery.records import Person
+from edgebio.gallery.person import Person, Template
 from edgebio.vision.read import read_image
 from edgebio.vision.samples import open_sample
 
@@ -54,14 +54,20 @@ def calibrated(source, target, **thresholds):
 
 def made_up(name, card=None, dimensions=64):
     """A person whose template follows from the name."""
-    template = unit(np.random.default_rng(list(name.encode())).normal(size=dimensions))
-    return Person(name, card, os.urandom(16), 0, 1, 1.0, template)
+    templates = {"model": Template(1, 1.0, vector(name, dimensions))}
+    return Person(name, None, os.urandom(16), 0, templates, os.urandom(16)).with_card(card)
+
+
+def vector(seed, dimensions=64):
+    return unit(np.random.default_rng(list(seed.encode())).normal(size=dimensions))
 
 
 def add(gallery, *people):
+    """Their templates go under the gallery's model."""
     with gallery.write() as records:
         for person in people:
-            records.put(person)
+            templates = {gallery.model_id or "model": person.templates["model"]}
+            records.put(person._replace(templates=templates))
 
 
 def face(people, person, file="5.png"):

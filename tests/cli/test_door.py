@@ -1,8 +1,12 @@
+import codecs
+import csv
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
+from datetime import date, datetime, time, timedelta
 
 import pytest
 from typer.testing import CliRunner
@@ -11,6 +15,7 @@ from edgebio.cli.app import app
 from edgebio.errors import InputError
 from tests.access import kit
 from tests.access.fixtures import *  # noqa: F403
+from tests.gallery.kit import enroll, flip_a_bit, sql
 
 
 @pytest.fixture
@@ -126,3 +131,65 @@ def test_serve_reports_ready_and_loads_a_liveness_check(door, bundle, people, ru
         with pytest.raises(BlockingIOError):
             while True:
                 assert systemd.recv(64) != b"READY=1"
+
+
+def test_a_site_from_folder_to_second_door(edgebio, bundle, people, tmp_path, cli):
+    data, master = tmp_path / "staff", tmp_path / "people.db"
+    for person in (kit.ADA, kit.BOB):
+        shutil.copytree(people / person, data / person)
+    rows = (people / "eyes.csv").read_text().splitlines()
+    (data / "eyes.csv").write_text(
+        "\n".join(r for r in rows if r.startswith(("path", kit.ADA, kit.BOB)))
+    )
+    (data / "Cards.csv").write_text(f"name,facility,number\n{kit.ADA},1234,567890\n")
+    assert edgebio("enroll", bundle, data)[1]["people"][0]["card"] == "1234:567890"
+    assert edgebio("gallery", "sync", master, gallery="door.db")[1]["added"] == [kit.ADA, kit.BOB]
+    assert edgebio("gallery", "set-card", kit.ADA, "0x04a2b3c4")[1]["card"] == "raw:04A2B3C4"
+    edgebio("gallery", "remove", kit.BOB)
+    status, result = edgebio("enroll", bundle, data)
+    assert (status, result["refused"], result["cards_withheld"]) == (1, 1, 1)
+    status, result = edgebio("gallery", "sync", master, gallery="door.db")
+    assert (status, result["changed"], result["removed"]) == (0, [kit.ADA], [kit.BOB])
+    assert edgebio("gallery", "list", gallery="door.db") == edgebio("gallery", "list")
+    edgebio("gallery", "remove", kit.ADA, gallery="door.db")
+    assert edgebio("gallery", "sync", master, gallery="door.db")[0] == 1
+
+    edgebio("gallery", "backup", saved := tmp_path / "saved.db")
+    new = "--gallery", tmp_path / "new.db", "--backup-key", f"{master}.key"
+    asked = cli("gallery", "restore", saved, *new)
+    assert (asked.returncode, asked.stdout) == (2, f"would add: {kit.ADA}\n")
+    assert cli("gallery", "restore", saved, *new, "--trust-backup").returncode == 0
+    flip_a_bit(master, kit.ADA)
+    enroll(tmp_path / "other.db", "Cy")
+    status, result = edgebio("gallery", "restore", tmp_path / "other.db", "--trust-backup")
+    assert (status, result["restored"], result["still_damaged"]) == (1, 1, 1)
+    dropped = edgebio("gallery", "drop-model", bundle, "--force", gallery="new.db")
+    assert dropped == (0, {"dropped": 1})
+    assert edgebio("gallery", "models", gallery="new.db") == (0, {"models": []})
+
+
+def test_the_log_by_time_and_person_and_as_csv(edgebio, tmp_path):
+    names = ["=1+1", "+x", "-x", "@x", "007", "TRUE", "May 5", 'Zoë, "Z"', "May Jones"]
+    for name in names:
+        enroll(path := tmp_path / "people.db", name)
+    noon = datetime.combine(date.today() - timedelta(1), time(12)).timestamp()
+    sql(f"{path}.audit", f"UPDATE events SET time = {noon} WHERE number < 3")
+
+    def subjects(*options):
+        return [event["subject"] for event in edgebio("gallery", "log", *options)[1]["events"]]
+
+    assert subjects("--since", "yesterday", "--until", "today") == names[:2]
+    assert subjects("--since", "1h") == subjects("--since", date.today()) == names[2:]
+    printed = edgebio("gallery", "log")[1]["events"][0]["time"]
+    assert (subjects("--until", printed), subjects("--since", printed)) == ([], names)
+    assert subjects("--person", "007") == ["007"]
+    for wrong in (["--since", "soon"], ["--since", "today", "--until", "today"], ["--csv"]):
+        with pytest.raises(InputError):
+            subjects(*wrong)
+    table = (
+        CliRunner().invoke(app, ["gallery", "log", "--csv", "--gallery", str(path)]).stdout_bytes
+    )
+    assert table.startswith(codecs.BOM_UTF8)
+    rows = list(csv.DictReader(table.decode("utf-8-sig").splitlines()))
+    assert [row["subject"] for row in rows] == [f"'{name}" for name in names[:7]] + names[7:]
+    assert rows[0]["time"] == printed

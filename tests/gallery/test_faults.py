@@ -25,12 +25,17 @@ def test_kills_lose_no_acknowledged_change(tmp_path, offline):
     assert sum(count for what, count in tally.items() if what.startswith("killed")) == 21
 
 
+def test_kills_in_a_sync_or_a_migration_leave_the_old_state_or_the_new(tmp_path, offline):
+    tally = trial("sync-kills", tmp_path, 15)
+    assert sum(count for what, count in tally.items() if what.startswith("killed")) == 15
+
+
 def test_a_full_disk_loses_no_acknowledged_change(tmp_path, offline):
     probe = ["unshare", "-rm", "mount", "-t", "tmpfs", "tmpfs", tmp_path]
     if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("cannot mount a small file system")
     tally = trial("full-disk", tmp_path, prefix=probe[:2])
-    assert len(tally) == 6, "each action must be both refused and done"
+    assert len(tally) == 10, "each action must be both refused and done"
 
 
 def test_mutated_requests_are_never_accepted(bundle, tmp_path):

@@ -1,8 +1,6 @@
 import os
 import random
 import shutil
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,8 +10,10 @@ from edgebio.gallery import admin
 from edgebio.gallery.card import Card
 from edgebio.gallery.database import DamageError
 from edgebio.gallery.index import TemplateIndex
+from edgebio.gallery.restore import Restored, restore
 from edgebio.gallery.store import Gallery
-from tests.access.kit import NOBODY, add, as_user, made_up
+from tests.access.kit import NOBODY, add, as_user, made_up, vector
+from tests.gallery.kit import sql
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -23,13 +23,6 @@ def gallery(tmp_path):
     with Gallery(tmp_path / "people.db", model_id="model", create=True) as gallery:
         add(gallery, made_up("Ada Lovelace", Card(1, 1)), made_up("Bob", Card(1, 2)), made_up("Cy"))
         yield gallery
-
-
-def sql(path, script):
-    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        if script.startswith("SELECT"):
-            return connection.execute(script).fetchall()
-        return connection.executescript(script)
 
 
 def names(path, key=None):
@@ -46,12 +39,12 @@ def test_files_are_private_and_give_nothing_away(gallery, tmp_path):
     assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
     content = on_disk(tmp_path)
     assert b"Lovelace" not in content
-    assert made_up("Ada Lovelace").template.tobytes()[:8] not in content
+    assert vector("Ada Lovelace").tobytes()[:8] not in content
     with gallery.read() as records:
         assert records.connection.execute("PRAGMA synchronous").fetchone() == (2,)
         found = records.find(Card(1, 9))
         assert records.find(Card(1, 1)) is None
-    assert np.array_equal(found.template, made_up("Ada Lovelace").template)
+    assert np.array_equal(found.templates["model"].vector, vector("Ada Lovelace"))
     assert repr(found) == "Person('Ada Lovelace')"
 
 
@@ -93,7 +86,7 @@ def test_a_flipped_byte_never_gives_wrong_data(gallery, tmp_path):
                 for claim, name in (("Cy", "Cy"), (Card(1, 1), "Ada Lovelace"), ("Bob", "Bob")):
                     if found := records.find(claim):
                         assert found.name == name
-                        assert np.array_equal(found.template, made_up(name).template)
+                        assert np.array_equal(found.templates["model"].vector, vector(name))
         except EdgebioError:
             caught += 1
     assert caught > 150
@@ -117,7 +110,7 @@ def test_wrong_model_version_key_and_path_are_explained(gallery, tmp_path):
     with pytest.raises(InputError, match="no such key file"):
         Gallery(gallery.path, model_id="model", create=True)
     assert not gallery.key.exists()
-    sql(gallery.path, "PRAGMA user_version=2")
+    sql(gallery.path, "PRAGMA user_version=3")
     with pytest.raises(InputError, match="Upgrade"):
         Gallery(gallery.path)
 
@@ -188,14 +181,14 @@ def test_restore_mends_and_brings_back_nobody_removed(gallery, tmp_path):
     sql(gallery.path, "UPDATE records SET sealed = x'00' WHERE number = 1")
     assert admin.check(gallery) == {"people": 1, "damaged": 1}
     add(gallery, made_up("Dee"))
-    assert admin.restore(saved, gallery.path, None, None) == admin.Restored(1, 1, 1, 0)
+    assert restore(saved, gallery.path, None, None) == Restored(1, 1, 1, 0)
     assert names(gallery.path) == ["Ada Lovelace", "Cy", "Dee"]
 
     gallery.path.write_bytes(b"gone" * 2000)
     with pytest.raises(DamageError, match="Move it aside"):
-        admin.restore(saved, gallery.path, None, None)
+        restore(saved, gallery.path, None, None)
     gallery.path.unlink()
-    assert admin.restore(saved, gallery.path, None, None) == admin.Restored(2, 0, 1, 0)
+    assert restore(saved, gallery.path, None, None) == Restored(2, 0, 1, 0)
     with gallery.read() as records:
         assert [person.name for _, person in records.people()] == ["Ada Lovelace", "Cy"]
 
@@ -206,8 +199,9 @@ def test_restore_into_another_gallery_respects_its_removals_and_cards(gallery, t
         add(new, made_up("Bob"), made_up("Dee", Card(1, 1)))
         new.remove(["Bob"])
         with pytest.raises(DamageError, match="not its key"):
-            admin.restore(saved, new.path, None, None)
-        assert admin.restore(saved, new.path, None, gallery.key) == admin.Restored(2, 0, 1, 1)
+            restore(saved, new.path, None, None)
+        result = restore(saved, new.path, None, gallery.key, trust_backup=True)
+        assert result == Restored(2, 0, 1, 1, ["Ada Lovelace"])
         cards = {person.name: person.card for person in admin.list_people(new)}
     assert cards == {"Ada Lovelace": None, "Cy": None, "Dee": "1:1"}
 
@@ -217,9 +211,9 @@ def test_an_old_removal_does_not_bar_a_later_enrolment(gallery, tmp_path):
     admin.backup(gallery, without := tmp_path / "without.db")
     add(gallery, made_up("Bob"))
     admin.backup(gallery, again := tmp_path / "again.db")
-    admin.restore(without, gallery.path, None, None)
+    restore(without, gallery.path, None, None)
     sql(gallery.path, "UPDATE records SET sealed = x'00' WHERE number = 4")
-    assert admin.restore(again, gallery.path, None, None).restored == 1
+    assert restore(again, gallery.path, None, None).restored == 1
 
 
 def test_rotation_shuts_out_the_old_key_and_old_files(gallery, tmp_path):
@@ -262,8 +256,12 @@ def test_roots_commands_leave_the_files_to_their_owner(run_folder):
         Gallery(gallery.path)
 
 
-def test_the_roster_follows_any_changes(gallery):
-    rng, index, expected = random.Random(1), TemplateIndex(64), {"Ada Lovelace", "Bob", "Cy"}
+def test_the_index_follows_any_changes(gallery):
+    rng, index, expected = (
+        random.Random(1),
+        TemplateIndex("model", 64),
+        {"Ada Lovelace", "Bob", "Cy"},
+    )
     with Gallery(gallery.path) as other:
         for _ in range(20):
             gone = rng.sample(sorted(expected), rng.randrange(min(4, len(expected) + 1)))
@@ -275,4 +273,4 @@ def test_the_roster_follows_any_changes(gallery):
                 templates = index.templates(records)
                 found = [records.at(number).name for number in index.numbers]
             assert sorted(found) == sorted(expected)
-            assert templates.tolist() == [made_up(name).template.tolist() for name in found]
+            assert templates.tolist() == [vector(name).tolist() for name in found]

@@ -56,11 +56,11 @@ def key_file(folder):
     return path
 
 
-def next_bits(panel, seconds=30):
+def next_bits(panel, seconds=30, raw=False):
     """The next card read as a string of bits, or None."""
     if (event := panel.get_event(0, timeout=seconds)) is None:
         return None
     read = (event.format, event.data, event.bits) if VERSION_4 else None
     kind, data, length = read or (event["format"], event["data"], event["length"])
-    assert kind == osdp.CardFormat.Wiegand
+    assert kind == (osdp.CardFormat.Unspecified if raw else osdp.CardFormat.Wiegand)
     return "".join(f"{byte:08b}" for byte in data)[:length]

@@ -17,6 +17,7 @@ from edgebio.access.decision import Policy
 from edgebio.access.door import Door
 from edgebio.errors import MissingError
 from edgebio.service.protocol import Status
+from edgebio.service.reload import CurrentDoor
 from edgebio.service.requests import Service
 from edgebio.vision.synthetic import render
 from tests.access import kit
@@ -55,8 +56,9 @@ class Target:
 
         # A lockout would hide a wrong acceptance.
         self.guarded = Door.open(bundle, folder / "guarded.db", policy=Policy(attempts=10**12))
+        self.guarded.allow_demo = True
         self.guarded.pipeline.detector = no_detector
-        self.scratch = Door.open(self.guarded.pipeline, folder / "scratch.db")
+        self.scratch = Door.open(self.guarded.pipeline, folder / "scratch.db", allow_demo=True)
         kit.add(
             self.guarded.gallery, kit.made_up("Ada", kit.CARD, self.guarded.pipeline.dimensions)
         )
@@ -74,7 +76,7 @@ class Target:
     def converse(self, door, data, uid):
         peer, loop = Script(data, uid), SimpleNamespace(call=lambda job: job())
         with suppress(ConnectionAbortedError):
-            Service(door, loop, face_only=True).converse(peer)
+            Service(CurrentDoor(door), loop, face_only=True).converse(peer)
         return peer.statuses
 
     def close(self):

@@ -8,6 +8,7 @@ osdp = pytest.importorskip("osdp")
 
 from edgebio.errors import InputError, MissingError  # noqa: E402
 from edgebio.gallery import admin  # noqa: E402
+from edgebio.gallery.card import Card  # noqa: E402
 from edgebio.service.panel import STALE_SECONDS, Bus, Panel  # noqa: E402
 from edgebio.service.protocol import Status  # noqa: E402
 from tests.access import kit  # noqa: E402
@@ -35,6 +36,25 @@ def test_wiegand_34_reaches_the_panel(tmp_path, secure):
             assert panel.report(kit.BOBS_CARD)
             assert next_bits(control) == "1100010011101010000011011100000011"
         assert (kit.BOBS_CARD.wiegand(34) not in wire.heard) is secure
+
+
+@pytest.mark.parametrize(
+    ("layout", "card", "frame"),
+    [
+        (35, "1337:2137", f"{0x4A72010B3:035b}"),
+        (48, "12345:12345", f"{0x803039006072:048b}"),
+        ("raw", "raw:00010203040506070809", f"{0x010203040506070809:080b}"),
+    ],
+)
+def test_wide_and_raw_cards_reach_the_panel(tmp_path, layout, card, frame):
+    with (
+        control_panel() as (control, wire),
+        closing(Panel(Bus(wire.port, wiegand=layout, key=key_file(tmp_path)))) as panel,
+    ):
+        control.start()
+        kit.wait_for(lambda: panel.online and control.is_online(0))
+        assert panel.report(Card.parse(card))
+        assert next_bits(control, raw=layout == "raw") == frame
 
 
 @pytest.mark.parametrize("key", [None, bytes(range(1, 17))], ids=["plain", "wrong key"])
@@ -142,6 +162,6 @@ def test_bad_settings(tmp_path, offline):
         key_file(tmp_path).write_text(text)
         with pytest.raises(InputError, match=why):
             Bus("port", key=tmp_path / "osdp.key").secret()
-    for wrong in ({"address": 127}, {"baud": 1}, {"wiegand": 37}):
+    for wrong in ({"address": 127}, {"baud": 1}, {"wiegand": 36}):
         with pytest.raises(InputError):
             Bus("port", **wrong)

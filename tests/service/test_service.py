@@ -193,3 +193,15 @@ def test_the_watchdog_is_fed_only_by_a_working_loop(door, run_folder, monkeypatc
         loop.call(hang)
         monkeypatch.setattr(door.pipeline.backend, "embed", lambda *_: np.ones(64, np.float32))
         wait_for(lambda: errors)
+
+
+@pytest.mark.parametrize("card", [Card(1234, 567890), Card(70000, 1), Card(raw=b"\1\2")])
+def test_a_card_too_wide_for_the_protocol_is_left_out_and_never_cut(serve, door, people, card):
+    _, client = serve(face_only=True)
+    door.gallery.set_card("Ada", card)
+    ada = face(people, ADA)
+    for answer in (client.ask(IDENTIFY, ada), client.ask(ENROLL, ada, name="Ada")):
+        assert (answer.name, answer.card) == ("Ada", None)
+        assert answer.detail == f"card {card} does not fit protocol 1"
+    cut = Card(card.facility % 65536, card.number % 65536)
+    assert client.ask(VERIFY, ada, card=cut).status == Status.NOT_ENROLLED

@@ -1,0 +1,69 @@
+"""Change the bundle under a running service, between one request and the next."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+
+from edgebio.access.door import Door
+from edgebio.errors import EdgebioError
+from edgebio.gallery.audit import Event
+from edgebio.progress import log
+
+
+class CurrentDoor:
+    """The door that new requests get. A request keeps its door, so it never mixes two models."""
+
+    def __init__(self, door: Door) -> None:
+        self.door = door
+        self._users: Counter[Door] = Counter()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def lease(self) -> Iterator[Door]:
+        with self._lock:
+            door = self.door
+            self._users[door] += 1
+        try:
+            yield door
+        finally:
+            with self._lock:
+                self._users -= Counter([door])
+                spent = door is not self.door and door not in self._users
+            if spent:
+                door.close()
+
+    def replace(self, door: Door) -> None:
+        """The old door is closed when its last request ends."""
+        with self.lease(), self._lock:
+            self.door = door
+
+    def close(self) -> None:
+        self.door.close()
+
+
+class Reloader:
+    """Loads on a thread of its own, so that the door answers meanwhile."""
+
+    def __init__(self) -> None:
+        self._asked: SimpleQueue[None] = SimpleQueue()
+
+    def ask(self) -> None:
+        """Safe in a signal handler, and before `run`."""
+        self._asked.put(None)
+
+    def run(self, current: CurrentDoor, reload: Callable[[], None]) -> None:
+        while True:
+            self._asked.get()
+            try:
+                reload()
+            # A runtime raises types of its own, and none of them may stop the door.
+            except Exception as error:
+                cause = str(error) if isinstance(error, EdgebioError | OSError) else repr(error)
+                event, message = Event("reload", None, "failed", detail=cause), "not reloaded"
+            else:
+                cause = f"model {current.door.index.model[:12]}"
+                event, message = Event("reload", detail=cause), "reloaded"
+            current.door.gallery.audit.note(event._replace(reader=current.door.reader))
+            log.warning("%s: %s", message, cause)
