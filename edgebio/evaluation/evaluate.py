@@ -21,7 +21,7 @@ from edgebio.evaluation.protocols import Probes, closed_set, still_to_still, vid
 from edgebio.evaluation.result import TITLES, Evaluation, Failed, Protocol
 from edgebio.evaluation.summary import accuracy, shortlist_loss, summarise
 from edgebio.evaluation.threshold import check_target, find_thresholds
-from edgebio.files import write_atomic
+from edgebio.files import check_output, write_atomic
 from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.runtime.select import DeviceName
@@ -69,6 +69,7 @@ def evaluate(
         report.parent.mkdir(parents=True, exist_ok=True)
         if report.is_dir() or not os.access(report.parent, os.W_OK):
             raise InputError(f"{report} cannot be written. Give --report another file name")
+        check_output(report, "--report", "report", [b"<title>edgebio evaluation</title>"])
 
     with Pipeline.load(bundle, device=device, precision=precision, threads=1) as pipeline:
         embedded = embed_samples(pipeline, samples, keep_poor)

@@ -146,11 +146,15 @@ def _work_folder(out: Path, job: str, world: World) -> Iterator[Path]:
             stack.enter_context(locked(lock, wait=False))
         except BlockingIOError:
             raise InputError(f"another training is writing {out}. Choose another --out") from None
+        # Said first, because a kill leaves no chance to say it.
+        log.info("Face crops and checkpoints stay in %s until training ends", home)
         try:
             yield home / job
-        except InputError:
-            if not any(home.rglob("*.pt")):
+        except BaseException as error:
+            if isinstance(error, InputError) and not any(home.rglob("*.pt")):
                 shutil.rmtree(home, ignore_errors=True)
+            else:
+                log.warning("%s holds face crops. Repeat the command to resume, or delete it", home)
             raise
         world.wait()
         shutil.rmtree(home, ignore_errors=True)

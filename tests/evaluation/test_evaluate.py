@@ -259,3 +259,10 @@ def test_a_threshold_that_refuses_many_is_the_first_thing_said(cli, cs_vit_bundl
     assert first.startswith("warning: Still to still: the stored threshold refuses")
     assert "identify among 100 people" in first
     assert not evaluate(calibrated(cs_vit_bundle, tmp_path / "fair"), ten).warnings
+
+
+def test_a_report_replaces_only_a_report(cs_vit_bundle, ten, tmp_path):
+    (gallery := tmp_path / "people.db").write_bytes(b"SQLite format 3")
+    with pytest.raises(InputError, match="not an edgebio report"):
+        evaluate(cs_vit_bundle, ten, report=gallery)
+    assert gallery.read_bytes() == b"SQLite format 3"

@@ -67,7 +67,7 @@ def test_training_learns_to_tell_unseen_people_apart(people, tmp_path):
         ("periocular", TINY_PERIOCULAR, 9),
     ],
 )
-def test_a_resumed_run_equals_an_unbroken_one(few, tmp_path, monkeypatch, kind, text, stop):
+def test_a_resumed_run_equals_an_unbroken_one(few, tmp_path, monkeypatch, caplog, kind, text, stop):
     recipe = recipe_from(tmp_path, kind, text)
     whole = train([few], tmp_path / "whole", recipe)
     steps, rate = [], loop.Stage.rate
@@ -83,6 +83,8 @@ def test_a_resumed_run_equals_an_unbroken_one(few, tmp_path, monkeypatch, kind, 
     with pytest.raises(KeyboardInterrupt):
         train([few], tmp_path / "resumed", recipe)
     assert not (tmp_path / "resumed").exists()
+    (crops,) = tmp_path.glob(".resumed.*")
+    assert f"{crops} holds face crops" in caplog.text
     assert train([few], tmp_path / "resumed", recipe) == whole
     assert steps[2 * stop + 1] == steps[2 * stop]
     assert Run.load(tmp_path / "resumed").weights() == Run.load(tmp_path / "whole").weights()
