@@ -28,12 +28,27 @@ class Attempt:
     """Collects the frames for one decision. For one thread at a time."""
 
     def __init__(
-        self, pipeline: Pipeline, liveness: Liveness | None = None, *, allow_demo: bool = False
+        self,
+        pipeline: Pipeline,
+        liveness: Liveness | bool | None = None,
+        *,
+        allow_demo: bool = False,
+        raised_by: float = 0.0,
     ) -> None:
-        self._bundle = pipeline.bundle
-        self._liveness = liveness
+        """The bundle's liveness networks apply beside a `liveness` function, unless it is False."""
+        self.bundle = pipeline.bundle
+        self.last_face: Face | None = None
+        """The newest usable one. Its frame is the caller's, and not a copy."""
+        self._hook = liveness if callable(liveness) else None
+        self._networks = pipeline.liveness if liveness is not False else None
         self._synthetic_only = pipeline.bundle.manifest.synthetic and not allow_demo
-        self._stream = pipeline.stream(keep_faces=liveness is not None, check=self._check_kind)
+        self._stream = pipeline.stream(
+            keep_faces=self._hook is not None,
+            liveness=self._networks.probability if self._networks else None,
+            check=self._check_kind,
+        )
+        if self._stream.threshold is not None:
+            self._stream.threshold += raised_by
         self._recorded = False
         self._failure = AcquisitionError("no face")
         self._fault: DeniedError | None = None
@@ -77,8 +92,11 @@ class Attempt:
         if not len(window):
             raise DeniedError(self._failure.failure, self._failure.detail)
         track = window.select((choose or self._last_person)(window.embeddings))
-        if self._liveness and liveness and len(track):
-            _check_live(self._liveness, track.faces)
+        if liveness and len(track):
+            if self._networks and not self._networks.accepts(track):
+                raise DeniedError("not live", "for a stored photograph, use --no-liveness")
+            if self._hook:
+                _check_live(self._hook, track.faces)
         return track
 
     def _last_person(self, embeddings: Floats) -> Array:
@@ -90,9 +108,10 @@ class Attempt:
     def _check_kind(self, face: Face | None) -> None:
         if self._synthetic_only and not (face and is_synthetic(face.frame.image)):
             raise InputError(
-                f"{self._bundle.root} was trained on synthetic people and cannot tell real ones "
+                f"{self.bundle.root} was trained on synthetic people and cannot tell real ones "
                 "apart. Use a real model or, for a trial, --allow-demo (allow_demo=True in Python)"
             )
+        self.last_face = face
 
     def _guarded(self, step: Callable[[], object]) -> bool:
         try:

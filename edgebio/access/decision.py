@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from edgebio.bundle.thresholds import Threshold
+from edgebio.bundle.thresholds import FALSE_POSITIVE_RATE, Threshold
 from edgebio.errors import EdgebioError, Failure, InputError
 from edgebio.gallery.card import Card
 
@@ -60,7 +60,7 @@ class DeniedError(EdgebioError):
 class Policy:
     """How many chances a stranger gets."""
 
-    false_positive_rate: float = 0.01
+    false_positive_rate: float = FALSE_POSITIVE_RATE
     """The chance, for each attempt, that `identify` takes a stranger for anyone at all."""
     attempts: int = 5
     """Failures in a row that start a lockout."""
@@ -83,10 +83,6 @@ class Policy:
             return stored.verify.threshold
         threshold = stored.for_rate(rate)
         return None if threshold is None else max(threshold, stored.verify.threshold)
-
-    def capacity(self, stored: Threshold) -> int:
-        """The largest gallery that `search_threshold` supports."""
-        return int(self.false_positive_rate / min(p.false_match_rate for p in stored.points))
 
 
 DEFAULT_POLICY = Policy()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from edgebio.access.attempt import Attempt, Liveness, model_fault
 from edgebio.access.decision import DEFAULT_POLICY, Decision, DeniedError, Policy
 from edgebio.access.enroller import Enroller
 from edgebio.access.enrolment import Enrolment, SampleReader
+from edgebio.access.site_threshold import raised_by
 from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
@@ -42,7 +44,7 @@ class Door:
         pipeline: Pipeline,
         gallery: Gallery,
         policy: Policy = DEFAULT_POLICY,
-        liveness: Liveness | None = None,
+        liveness: Liveness | bool | None = None,
         allow_demo: bool = False,
         reader: str | None = None,
     ) -> None:
@@ -55,6 +57,9 @@ class Door:
         self.gallery = gallery
         self.policy = policy
         self.liveness = liveness
+        """Your own check, beside the bundle's networks; or False for neither."""
+        with gallery.read() as records:
+            self._raised_by = raised_by(pipeline.bundle, records)
         self.index = TemplateIndex(pipeline.bundle.manifest.model_id, pipeline.dimensions)
 
     @classmethod
@@ -65,7 +70,7 @@ class Door:
         *,
         key: str | Path | None = None,
         policy: Policy = DEFAULT_POLICY,
-        liveness: Liveness | None = None,
+        liveness: Liveness | bool | None = None,
         allow_demo: bool = False,
         create: bool = True,
         reader: str | None = None,
@@ -116,12 +121,13 @@ class Door:
         *,
         replace: bool = False,
         allow_lookalike: bool = False,
-        liveness: bool = True,
+        liveness: bool = False,
         reinstate: bool = False,
     ) -> list[Enrolment]:
         """Enrol everyone in a `DATA` folder, with cards from its `cards.csv` if it has one.
 
         People who were removed and cards that were revoked come back only with `reinstate`.
+        A folder holds stored photographs, so liveness is checked only if asked for.
         """
         enroller, reports = self._enroller(replace, allow_lookalike, reinstate, True), []
         for batch in self._samples(liveness).folder(Path(data)):
@@ -133,9 +139,10 @@ class Door:
         """Erase a person. Every open door on this gallery denies them from now on."""
         self.gallery.remove([name])
 
-    def attempt(self) -> Attempt:
+    def attempt(self, *, liveness: bool = True) -> Attempt:
         """Start an attempt on live video: `add` frames, then pass it to `verify` or `identify`."""
-        return Attempt(self.pipeline, self.liveness, allow_demo=self.allow_demo)
+        check = self.liveness if liveness else False
+        return Attempt(self.pipeline, check, allow_demo=self.allow_demo, raised_by=self._raised_by)
 
     def verify(self, claim: str | Card, probe: Source, eyes: Eyes | None = None) -> Decision:
         """Is this the person with that name or card?"""
@@ -194,14 +201,19 @@ class Door:
         self.close()
 
     def _samples(self, liveness: bool) -> SampleReader:
-        return SampleReader(self.pipeline.bundle, self.attempt, liveness)
+        return SampleReader(
+            self.pipeline.bundle,
+            partial(self.attempt, liveness=liveness),
+            liveness,
+            self._raised_by,
+        )
 
     def _enroller(self, replace: bool, lookalike: bool, reinstate: bool, folder: bool) -> Enroller:
         parts = self.pipeline.bundle, self.gallery, self.index, self.policy
         return Enroller(*parts, replace, lookalike, reinstate, folder, self.reader)
 
     def _require_own(self, attempt: Attempt) -> None:
-        if attempt._bundle.manifest.model_id != self.index.model:
+        if attempt.bundle.manifest.model_id != self.index.model:
             raise InputError("this attempt was made with another model. Use this door's attempt()")
 
     def _event(self, claim: str | Card | None, serial: bytes | None, decision: Decision) -> Event:
@@ -248,7 +260,8 @@ class Door:
         self, records: Records, person: Person | None, frames: Floats
     ) -> tuple[Decision, Person]:
         matcher = self.pipeline.matcher
-        stored = matcher.threshold(frames)
+        self._raised_by = raised_by(self.pipeline.bundle, records)
+        stored = matcher.threshold(frames).raised(self._raised_by)
         threshold = stored.verify.threshold
         if person is None:
             if not (person := self.search(records, frames)):
@@ -271,7 +284,8 @@ class Door:
             raise DeniedError(
                 "gallery too large",
                 f"at a false-positive rate of {self.policy.false_positive_rate:g} the threshold "
-                f"supports {self.policy.capacity(stored):,} people, and {people:,} are "
+                f"supports {stored.capacity(self.policy.false_positive_rate):,} people, "
+                f"and {people:,} are "
                 "enrolled. Use verify, or set the threshold on more people",
             )
         return threshold

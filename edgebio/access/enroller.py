@@ -9,6 +9,7 @@ import numpy as np
 
 from edgebio.access.decision import Policy
 from edgebio.access.enrolment import Enrolment, PendingEnrolment, RefusedError
+from edgebio.access.site_threshold import raised_by, review
 from edgebio.arrays import Floats, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
@@ -18,6 +19,7 @@ from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.person import Person, Template, clean_name, new_id
 from edgebio.gallery.records import Records
 from edgebio.gallery.store import Gallery, card_event
+from edgebio.progress import log
 
 
 class _RuleError(Exception):
@@ -62,7 +64,16 @@ class Enroller:
 
     def _admit(self, records: Records, waiting: list[PendingEnrolment]) -> None:
         templates = unit(np.stack([pending.total for pending in waiting]))
-        known = templates[:0] if self.allow_lookalike else self.index.templates(records)
+        known = self.index.templates(records)
+        # Before the look-alike check, which a threshold that is too low would fail for many.
+        if raised := review(self.bundle, records, known, templates):
+            log.warning(
+                "The people here look more alike than the bundle's thresholds allow for, so this "
+                "gallery raises those by %.3f. Are hats, masks or glare in the pictures?",
+                raised,
+            )
+            records.events.append(Event("raise threshold", detail=f"by {raised:.3f}"))
+        known = known[:0] if self.allow_lookalike else known
         to_known, to_batch = templates @ known.T, templates @ templates.T
         admitted: dict[int, Person] = {}
         for index, pending in enumerate(waiting):
@@ -100,7 +111,7 @@ class Enroller:
         replaced = not old and records.was_revoked(name, "face")
         person = old or Person(name, None, new_id(), 0, {}, new_id(), face_replaced=replaced)
         held = person.templates.get(model)
-        matches = held and held.vector @ unit(total) > self._verify_threshold()
+        matches = held and held.vector @ unit(total) > self._verify_threshold(records)
         if old and self.replace:
             # The other models' templates show the face that is being discarded.
             person = old.without_face()._replace(face_replaced=old.face_replaced or not matches)
@@ -143,14 +154,14 @@ class Enroller:
             raise _RuleError(error, "card taken", f"card {card} belongs to", holder)
         return person.with_card(card), None
 
-    def _verify_threshold(self) -> float:
+    def _verify_threshold(self, records: Records) -> float:
         if self.replace and not self.bundle.manifest.thresholds.still:
             return math.inf
-        return self._stored().verify.threshold
+        return self._stored(records).verify.threshold
 
-    def _stored(self) -> Threshold:
+    def _stored(self, records: Records) -> Threshold:
         try:
-            return self.bundle.require_threshold()
+            return self.bundle.require_threshold().raised(raised_by(self.bundle, records))
         except InputError as error:
             raise _RuleError(error, "no threshold") from None
 
@@ -161,7 +172,7 @@ class Enroller:
         known = len(scores) - len(batch)
         if not len(scores):
             return
-        stored = self._stored()
+        stored = self._stored(records)
         threshold = self.policy.search_threshold(stored, len(scores))
         if threshold is None:
             threshold = max(p.threshold for p in stored.points)

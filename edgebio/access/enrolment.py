@@ -13,10 +13,13 @@ from edgebio.access.attempt import Attempt
 from edgebio.access.decision import DeniedError
 from edgebio.arrays import Array, Floats, unit
 from edgebio.bundle.folder import Bundle
+from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import CheckError, EdgebioError, InputError
 from edgebio.gallery.card import Card, find_cards, read_cards
 from edgebio.gallery.person import clean_name
 from edgebio.runtime.matcher import template_sum
+from edgebio.vision.cover import cover
+from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes
 from edgebio.vision.samples import Sample, list_samples
 from edgebio.vision.track import most_typical, same_person
@@ -42,6 +45,8 @@ class Enrolment:
     """One for each still and each usable frame."""
     skipped: list[str] = field(default_factory=list)
     """Each sample that was poor or unreadable, and why."""
+    warnings: list[str] = field(default_factory=list)
+    """Each sample that was enrolled although something seems to cover the face."""
     refused: str | None = None
     """Why the person was not enrolled."""
     card_withheld: str | None = None
@@ -68,6 +73,8 @@ class SampleReader:
     bundle: Bundle
     attempt: Callable[[], Attempt]
     liveness: bool
+    raised_by: float = 0.0
+    """What the site adds to the thresholds."""
 
     def person(
         self, name: str, card: Card | None, sources: Iterable[Any], eyes: Eyes | None = None
@@ -97,6 +104,7 @@ class SampleReader:
             else:
                 if len(track):
                     usable.append((label, track.embeddings))
+                    report.warnings += self._cover_warning(label, attempt.last_face)
                 else:
                     errors.insert(0, RefusedError(f"{label}: {_SEVERAL_PEOPLE}"))
         # Each sample has one vote however long it is, and a still wins a tie with a clip.
@@ -129,13 +137,25 @@ class SampleReader:
                 batch = []
         yield batch
 
+    @property
+    def _stored(self) -> Threshold | None:
+        still = self.bundle.manifest.thresholds.still
+        return still and still.raised(self.raised_by)
+
+    def _cover_warning(self, label: str, face: Face | None) -> list[str]:
+        """People who are enrolled behind the same kind of cover match each other."""
+        if face is None or self.bundle.manifest.synthetic:
+            return []
+        covering = cover(face, self.bundle.face_input)
+        return [f"{label}: {covering} may cover the face. Use a bare one"] if covering else []
+
     def _one_person(self, embeddings: Floats) -> Array:
         """Which embeddings match the commonest face; none if most are plainly of other people.
 
         A stranger blended into a template would be let in, so only what the door itself would
         match is kept. Pose and light may differ, so the majority is counted more loosely.
         """
-        stored = self.bundle.manifest.thresholds.still
+        stored = self._stored
         if len(embeddings) < 2 or not stored:
             return np.arange(len(embeddings)) == 0
         threshold = stored.verify.threshold
@@ -150,7 +170,7 @@ class SampleReader:
     def _one_person_in_clip(self, embeddings: Floats) -> Array:
         """Nor may a second person hold much of a clip: nothing says which of the two is meant."""
         kept = self._one_person(embeddings)
-        if (stored := self.bundle.manifest.thresholds.still) and not kept.all():
+        if (stored := self._stored) and not kept.all():
             rest = embeddings[~kept]
             second = (rest @ rest.T > stored.verify.threshold).sum(axis=1).max()
             kept &= second < max(2, kept.sum() / 3)

@@ -16,11 +16,18 @@ def decide_once(
     file: Path,
     policy: Policy = DEFAULT_POLICY,
     allow_demo: bool = False,
+    liveness: bool = True,
 ) -> Decision:
     """Verify `name`, or identify. A door that fails its checks on opening denies too."""
     try:
         door = Door.open(
-            bundle, gallery, key=key, policy=policy, allow_demo=allow_demo, create=False
+            bundle,
+            gallery,
+            key=key,
+            policy=policy,
+            liveness=liveness,
+            allow_demo=allow_demo,
+            create=False,
         )
     except DamageError as error:
         return Decision.denied("gallery fault", error)

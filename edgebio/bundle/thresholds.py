@@ -30,6 +30,13 @@ class Threshold(Record, frozen=True):
     def points(self) -> tuple[OperatingPoint, ...]:
         return self.verify, *self.curve
 
+    def raised(self, by: float) -> "Threshold":
+        """The same rates, each at a higher score."""
+        if not by:
+            return self
+        verify, *curve = (OperatingPoint(p.threshold + by, p.false_match_rate) for p in self.points)
+        return Threshold(verify, tuple(curve), self.people, self.precision)
+
     def capacity(self, false_positive_rate: float = FALSE_POSITIVE_RATE) -> int:
         """The largest gallery in which `identify` can hold this rate."""
         return int(

@@ -27,6 +27,9 @@ DemoFlag = Annotated[
     bool,
     typer.Option("--allow-demo", help="Let a bundle trained on synthetic people see real ones."),
 ]
+NoLivenessFlag = Annotated[
+    bool, typer.Option("--no-liveness", help="For stored photographs and grey cameras.")
+]
 RateOption = Annotated[
     float, typer.Option(help="The chance that a stranger is taken for anyone in the gallery.")
 ]
@@ -66,7 +69,7 @@ def enroll(
         raise InputError(f"give the files that show {name}, or a DATA folder in place of the name")
     if not files and parsed:
         raise InputError(f"--card is for one person. List cards in {Path(name, 'cards.csv')}")
-    with Door.open(bundle, gallery, key=key, allow_demo=allow_demo) as door:
+    with Door.open(bundle, gallery, key=key, liveness=False, allow_demo=allow_demo) as door:
         rules = {"replace": replace, "allow_lookalike": allow_lookalike, "reinstate": reinstate}
         if files:
             people = [door.enroll(name, *files, card=parsed, eyes=None, **rules)]
@@ -85,6 +88,8 @@ def enroll(
         for person in people:
             for problem in person.skipped:
                 typer.echo(printable(f"skipped {problem}"))
+            for warning in person.warnings if not person.refused else ():
+                typer.echo(printable(f"warning: {warning}"))
             if person.refused:
                 typer.echo(printable(f"refused {person.name}: {person.refused}"))
             if person.card_withheld:
@@ -99,15 +104,18 @@ def verify(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Who the person claims to be.")],
     file: ProbeArgument,
     gallery: GalleryOption,
+    no_liveness: NoLivenessFlag = False,
     allow_demo: DemoFlag = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check a face against one enrolled person. Exits 0 only if it is accepted."""
     _skip_collections()
+    from edgebio.access.decision import DEFAULT_POLICY
     from edgebio.access.one_shot import decide_once
 
-    _show(decide_once(bundle, gallery, key, name, file, allow_demo=allow_demo), as_json)
+    rules = {"allow_demo": allow_demo, "liveness": not no_liveness}
+    _show(decide_once(bundle, gallery, key, name, file, DEFAULT_POLICY, **rules), as_json)
 
 
 @app.command()
@@ -116,6 +124,7 @@ def identify(
     file: ProbeArgument,
     gallery: GalleryOption,
     false_positive_rate: RateOption = 0.01,
+    no_liveness: NoLivenessFlag = False,
     allow_demo: DemoFlag = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
@@ -126,7 +135,9 @@ def identify(
     from edgebio.access.one_shot import decide_once
 
     policy = Policy(false_positive_rate)
-    _show(decide_once(bundle, gallery, key, None, file, policy, allow_demo), as_json)
+    _show(
+        decide_once(bundle, gallery, key, None, file, policy, allow_demo, not no_liveness), as_json
+    )
 
 
 @app.command()

@@ -57,6 +57,8 @@ class Status(IntEnum):
     MODEL_FAULT = 13
     NO_CAMERA = 14
     PANEL_FAULT = 15
+    NO_COLOUR = 16
+    TOO_CLOSE = 17
     BAD_REQUEST = 32
     FORBIDDEN = 33
     REFUSED = 34

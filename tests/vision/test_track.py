@@ -39,7 +39,7 @@ def test_synthetic_pictures_are_known_again(person, variation, size):
 
 
 def test_no_photograph_passes_for_synthetic(shared_data):
-    for file in [*shared_data.glob("london/*/*.jpg"), *shared_data.glob("orl/*/1.*")]:
+    for file in [*shared_data.glob("london/*/*.jpg"), *shared_data.glob("orl/*/*1.*")]:
         image = read_image(file)
         grey = np.dstack([image if image.ndim == 2 else image[..., 1]] * 3)
         assert not any(map(is_synthetic, (image, image // 8, grey, grey // 6))), file
