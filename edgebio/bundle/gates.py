@@ -43,6 +43,8 @@ class Decisions(Record, frozen=True):
     """Of those, the strangers whom only the lower precision accepts."""
     false_rejects: int
     """Of those, the genuine pairs that only FP32 accepts."""
+    higher_thresholds: int = 0
+    """How many of the thresholds that 1:N uses were held to the budget as well."""
 
 
 class GateResult(Record, frozen=True, kw_only=True):
@@ -51,6 +53,8 @@ class GateResult(Record, frozen=True, kw_only=True):
     passed: bool
     misses: tuple[str, ...] = ()
     """Each limit that was broken, in words."""
+    shortfall: str = ""
+    """What the data lacked. With too little of it, nothing passes even if no limit was broken."""
     ran_on: str
     budget: Budget
     samples: int
@@ -75,6 +79,8 @@ class GateResult(Record, frozen=True, kw_only=True):
 
     def summary(self) -> str:
         """One line for a person."""
+        if self.shortfall and not self.misses:
+            return f"is undecided: {self.shortfall}"
         if not self.passed:
             return f"failed on {self.ran_on}: {'; '.join(self.misses)}"
         line = (

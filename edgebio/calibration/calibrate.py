@@ -13,7 +13,7 @@ from edgebio.arrays import evenly
 from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.gates import GateResult
 from edgebio.bundle.manifest import MODEL, Precision
-from edgebio.bundle.selftest import TOLERANCE, Case, Tensors, load_cases
+from edgebio.bundle.selftest import TOLERANCE, Case, Tensors, load_cases, pack_cases
 from edgebio.calibration.data import Group, Source
 from edgebio.calibration.decisions import SCORERS, Comparisons
 from edgebio.calibration.gate import Gate, embeddings_of
@@ -25,7 +25,7 @@ from edgebio.calibration.graphs import (
     settle_detector,
     stored_graphs,
 )
-from edgebio.calibration.quantise import Quantised, quantise
+from edgebio.calibration.quantise import Quantised, quantise, why_not_int8
 from edgebio.calibration.recipe import Recipe
 from edgebio.errors import CheckError, InputError
 from edgebio.graph.precision.fallback import fp16_with_fallback, load_graph
@@ -44,6 +44,7 @@ def calibrate(
 ) -> dict[Precision, GateResult]:
     """Add INT8 graphs to the bundle, mend FP16 if the data calls for it, and return both verdicts.
 
+    A model with nothing to quantise gets only the FP16 verdict. Too little data is an `InputError`.
     Raises `CheckError` if nothing passes. The bundle then gains no INT8 graph, and loses any
     graph that failed on this data.
     """
@@ -57,19 +58,23 @@ def calibrate(
     ):
         source = Source(reference, data)
         cutoff = source.cutoff()
-        held_out = source.for_gate(cutoff, recipe.gate_samples)
-        if held_out.people and len(set(held_out.people)) == len(held_out.people):
-            raise InputError(f"{data}: the gate needs two or more usable pictures of each person")
+        obstacle = why_not_int8(load_graph(draft, MODEL, "fp32"))
+        budgets = [recipe.fp16] if obstacle else [recipe.int8, recipe.fp16]
+        gate = Gate(reference, source.for_gate(cutoff, recipe.gate_samples, budgets))
+        gate.require_enough(budgets)
         cases = _real_cases(reference, source.for_scales(cutoff, recipe.scale_samples))
-        gate, refusal = Gate(reference, held_out), None
+        refusal = None
         try:
             fp16 = _settle_fp16(draft, gate, cases, recipe)
-            int8 = _add_int8(draft, gate, cases, recipe)
+            int8 = None if obstacle else _add_int8(draft, gate, cases, recipe)
         except CheckError as error:
             refusal = CheckError(f"{error}{_withdraw_older_int8(draft, gate)}")
         else:
             record(draft, "fp16", fp16)
-            record(draft, "int8", replace(int8, scales_cutoff=cutoff))
+            if int8:
+                record(draft, "int8", replace(int8, scales_cutoff=cutoff))
+            else:
+                log.warning("There is no INT8 graph to make: %s", obstacle)
     if refusal:
         raise refusal
     return opened.manifest.gates
@@ -117,7 +122,7 @@ def _settle_fp16(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> Gate
     before = stored_graphs(draft, "fp16")
     for network, half in graphs.items():
         # Writers differ in what they leave out, and a graph that is replaced needs new engines.
-        if network not in before or half != ir.to_proto(ir.from_proto(before[network])):
+        if network not in before or _respelled(half) != _respelled(before[network]):
             log.info("The %s's FP16 graph is replaced, to suit these activations", network)
             draft.put_graph(
                 network, "fp16", "portable", half.SerializeToString(), TOLERANCE["fp16"]
@@ -139,6 +144,10 @@ def _settle_fp16(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> Gate
     if stored_graphs(draft, "fp16") != before:
         record(draft, "fp16", result)
     return result
+
+
+def _respelled(model: onnx.ModelProto) -> onnx.ModelProto:
+    return ir.to_proto(ir.from_proto(model))
 
 
 def _plugin_holds(draft: Draft, cases: Sequence[Case], min_cosine: float) -> bool:
@@ -172,6 +181,9 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
         return judge_graphs(gate, recipe.int8, halves, settled | {network: model})
 
     for network in gated_networks(draft):
+        if obstacle := gate.shortfall(recipe.int8, network) or why_not_int8(halves[network]):
+            log.warning("The %s stays in FP16: %s", network, obstacle)
+            continue
         try:
             done[network] = quantise(
                 draft, network, halves[network], cases[network], recipe, partial(judge, network)
@@ -189,6 +201,8 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
             draft.put_graph(
                 network, "int8", "portable", made.model.SerializeToString(), made.tolerance
             )
+            if made.references:
+                _replace_references(draft, network, made.references)
     _derive_plugin(draft, "int8")
     return replace(
         judge(MODEL, done[MODEL].model),
@@ -196,6 +210,14 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
         int8_share=done[MODEL].share,
         float_layers={name: quantised.float_layers for name, quantised in done.items()},
     )
+
+
+def _replace_references(draft: Draft, network: str, cases: Sequence[Case]) -> None:
+    described = draft.manifest.networks[network]
+    file = draft.put_beside(described.reference, pack_cases(cases))
+    stale = {described.reference} - {file}
+    draft.update(files={f: h for f, h in draft.manifest.files.items() if f not in stale})
+    draft.put_network(network, replace(described, reference=file))
 
 
 def _derive_plugin(draft: Draft, precision: Precision) -> None:
@@ -216,7 +238,7 @@ def _withdraw_older_int8(draft: Draft, gate: Gate) -> str:
     if not (before and draft.find_graph(MODEL, "int8")):
         return ""
     result = judge_stored(gate, draft, "int8", before.budget)
-    if result.passed:
-        return ". The earlier INT8 graph passes on this data, and stays"
+    if not result.misses:
+        return ". The earlier INT8 graph breaks no limit on this data, and stays"
     record(draft, "int8", result.of_calibration(before))
     return ". The earlier INT8 graph fails on this data too, and is withdrawn"

@@ -7,14 +7,16 @@ then says who set the scales, in any later data, and the bundle stores no name.
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgebio.arrays import evenly
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import MODEL
+from edgebio.bundle.gates import BUDGETS, Budget
+from edgebio.bundle.manifest import MODEL, Precision
 from edgebio.bundle.selftest import Tensors
+from edgebio.calibration.sufficiency import faces_needed
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.graph.foreign.samples import read_samples
 from edgebio.progress import log, track
@@ -25,6 +27,8 @@ from edgebio.vision.stream import Cropper, Stream
 
 GATE_SAMPLES = 1000
 """A hundred people with ten faces each make 4,500 genuine and 495,000 impostor pairs."""
+
+MOST_SAMPLES = 5000
 
 _FACES_EACH = 8
 _OUTPUT_VALUES = 250_000_000
@@ -92,8 +96,16 @@ class Source:
             raise InputError("no usable face among the people who set the scales. Add more people")
         return group
 
-    def for_gate(self, cutoff: str, limit: int = GATE_SAMPLES) -> Group:
-        """About `limit` inputs from beyond the cut-off, with several of each person."""
+    def for_gate(
+        self, cutoff: str, limit: int = GATE_SAMPLES, budgets: Iterable[Budget] = ()
+    ) -> Group:
+        """About `limit` inputs from beyond the cut-off, with several of each person.
+
+        More faces are drawn where the bundle's threshold and one of `budgets` need more pairs.
+        """
+        if self._people:
+            threshold = self._pipeline.bundle.manifest.thresholds.still
+            limit = max([limit, *(min(faces_needed(b, threshold), MOST_SAMPLES) for b in budgets)])
         keys = [key for key in self._order if key > cutoff]
         group = self._draw(keys, limit, _FACES_EACH, "the gate")
         if not group.inputs or len(set(group.people)) == 1:
@@ -139,6 +151,12 @@ class Source:
 def stored_cutoff(bundle: Bundle) -> str:
     """The cut-off of the bundle's INT8 scales; without any, nobody is left out."""
     return max((result.scales_cutoff for result in bundle.manifest.gates.values()), default="")
+
+
+def stored_budget(bundle: Bundle, precision: Precision) -> Budget:
+    """The budget that a precision was last judged by, or else the default one."""
+    before = bundle.manifest.gates.get(precision)
+    return before.budget if before else BUDGETS[precision]
 
 
 def _inputs(cropper: Cropper, sample: Sample, frames: int) -> list[Tensors]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.gates import Budget, Comparison, Decisions
 from edgebio.bundle.manifest import AGGREGATOR, RERANKER
 from edgebio.bundle.selftest import Inference
+from edgebio.bundle.thresholds import OperatingPoint
+from edgebio.calibration.sufficiency import STAND_IN_RATE
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.pooling import pool
 from edgebio.runtime.matcher import NO_MATCH, Matcher
@@ -18,7 +21,6 @@ from edgebio.runtime.matcher import NO_MATCH, Matcher
 SCORERS: dict[Comparison, str] = {"video": AGGREGATOR, "shortlist": RERANKER}
 """The network that scores each kind of clip, in a bundle that has it."""
 
-_STAND_IN_RATE = 1e-3
 _NEAREST = 4
 
 
@@ -90,40 +92,58 @@ class Comparisons:
 def compare(
     bundle: Bundle, probe: Comparison, exact: Scores, found: Scores, budget: Budget
 ) -> tuple[Decisions, list[str]]:
-    """The decisions that changed, and each limit of the budget that they break."""
-    thresholds = bundle.manifest.thresholds
+    """The 1:1 decisions that changed, and each limit that is broken there or in a 1:N search."""
+    thresholds, higher = bundle.manifest.thresholds, set[OperatingPoint]()
     if deployed := (thresholds.still if probe == "still" else thresholds.video):
-        threshold, rate = deployed.verify.threshold, deployed.verify.false_match_rate
+        verify = deployed.verify
+        higher = {point for point in deployed.curve if point.threshold > verify.threshold}
     else:
-        rate = _STAND_IN_RATE
-        threshold = float(np.quantile(exact.impostor, 1 - rate, method="midpoint"))
-    strangers, known = (
-        (after > threshold).astype(int) - (before > threshold)
-        for before, after in ((exact.impostor, found.impostor), (exact.genuine, found.genuine))
-    )
+        stand_in = np.quantile(exact.impostor, 1 - STAND_IN_RATE, method="midpoint")
+        verify = OperatingPoint(float(stand_in), STAND_IN_RATE)
+    strangers, known = _changes(exact, found, verify.threshold)
     decisions = Decisions(
         genuine_pairs=len(known),
         impostor_pairs=len(strangers),
         eer_fp32=exact.eer,
         eer=found.eer,
-        threshold=threshold,
+        threshold=verify.threshold,
         deployed=deployed is not None,
         flipped=int(np.count_nonzero(strangers) + np.count_nonzero(known)),
         false_accepts=int((strangers > 0).sum()),
         false_rejects=int((known < 0).sum()),
+        higher_thresholds=len({point.threshold for point in higher}),
     )
-    return decisions, [f"{probe}: {miss}" for miss in _misses(decisions, rate, budget)]
+    misses = [*_misses(exact, found, verify, budget), *_eer_miss(exact, found, budget)]
+    searching = (
+        f"at the 1:N threshold {point.threshold:.4f}, {miss}"
+        for point in sorted(higher, key=lambda point: (point.threshold, point.false_match_rate))
+        for miss in _misses(exact, found, point, budget)
+    )
+    return decisions, [f"{probe}: {miss}" for miss in (*misses, *islice(searching, 1))]
 
 
-def _misses(found: Decisions, rate: float, budget: Budget) -> Iterator[str]:
+def _changes(exact: Scores, found: Scores, threshold: float) -> tuple[Array, Array]:
+    """For impostor and for genuine pairs: 1 where newly accepted, and -1 where newly rejected."""
+    strangers, known = (
+        (after > threshold).astype(np.int8) - (before > threshold)
+        for before, after in ((exact.impostor, found.impostor), (exact.genuine, found.genuine))
+    )
+    return strangers, known
+
+
+def _misses(exact: Scores, found: Scores, point: OperatingPoint, budget: Budget) -> Iterator[str]:
     """Limits round up to one pair, since any rounding can flip a score that is on the threshold."""
-    allowed = math.ceil(budget.false_accepts * rate * found.impostor_pairs)
-    if found.false_accepts > allowed:
-        yield f"{found.false_accepts} new false accepts, and {allowed} allowed"
-    allowed = math.ceil(budget.false_rejects * found.genuine_pairs)
-    if found.false_rejects > allowed:
-        yield f"{found.false_rejects} new false rejects, and {allowed} allowed"
-    if found.eer is not None and found.eer_fp32 is not None:
-        limit = max(budget.eer_rise, (budget.eer_rise > 0) / found.genuine_pairs)
-        if (rise := found.eer - found.eer_fp32) > limit + 1e-9:
+    strangers, known = _changes(exact, found, point.threshold)
+    for kind, flipped, share in (
+        ("accepts", strangers > 0, budget.false_accepts * point.false_match_rate),
+        ("rejects", known < 0, budget.false_rejects),
+    ):
+        if flipped.sum() > (allowed := math.ceil(share * len(flipped))):
+            yield f"{flipped.sum()} new false {kind}, and {allowed} allowed"
+
+
+def _eer_miss(exact: Scores, found: Scores, budget: Budget) -> Iterator[str]:
+    if found.eer is not None and exact.eer is not None:
+        limit = max(budget.eer_rise, (budget.eer_rise > 0) / len(exact.genuine))
+        if (rise := found.eer - exact.eer) > limit + 1e-9:
             yield f"EER rises by {100 * rise:.2f} points, and {100 * limit:.2f} allowed"

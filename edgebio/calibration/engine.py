@@ -7,9 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.gates import BUDGETS
 from edgebio.bundle.manifest import MODEL, Precision
-from edgebio.calibration.data import Source, stored_cutoff
+from edgebio.calibration.data import Source, stored_budget, stored_cutoff
 from edgebio.calibration.gate import Form, Gate
 from edgebio.engine.build import open_builder
 from edgebio.engine.recipe import BuildRecipe
@@ -43,7 +42,10 @@ def build_gated(bundle: Bundle, data: Path, recipe: BuildRecipe) -> Engine:
             )
         exact, passed, refusal = builder.build("fp32"), [], ""
         with Pipeline(bundle, open_engine(bundle, exact)) as reference:
-            gate = Gate(reference, Source(reference, data).for_gate(stored_cutoff(bundle)))
+            budgets = [stored_budget(bundle, precision) for precision in precisions]
+            group = Source(reference, data).for_gate(stored_cutoff(bundle), budgets=budgets)
+            gate = Gate(reference, group)
+            gate.require_enough(budgets)
             for precision in precisions:
                 try:
                     engine = exact if precision == "fp32" else builder.build(precision)
@@ -76,6 +78,6 @@ def _judged(bundle: Bundle, gate: Gate, engine: Engine) -> Engine:
             name: Form(part.sha256, partial(partial, backend.run, name))
             for name, part in engine.parts.items()
         }
-        budget = before.budget if before else BUDGETS[engine.precision]
+        budget = stored_budget(bundle, engine.precision)
         result = gate.judge(forms, budget, f"engine {engine.sha256[:12]}")
     return replace(engine, gate=result.of_calibration(before))

@@ -1,7 +1,7 @@
 """The accuracy gate: a lower precision beside FP32, on samples that did not set its scales."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,8 +13,9 @@ from edgebio.bundle.manifest import DETECTOR, MODEL
 from edgebio.bundle.selftest import Inference, Tensors
 from edgebio.calibration.data import Group
 from edgebio.calibration.decisions import SCORERS, Comparisons, Scores, compare
-from edgebio.calibration.error_metric import ErrorMetric
+from edgebio.calibration.sufficiency import clip_shortfall, face_shortfall, sample_shortfall
 from edgebio.errors import InputError
+from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.progress import track
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.stream import Cropper
@@ -51,6 +52,20 @@ class Gate:
             self._embeddings = embeddings_of(self._exact)
             self._comparisons = Comparisons(reference.bundle, group.people, self._embeddings)
 
+    def shortfall(self, budget: Budget, network: str = MODEL) -> str:
+        """What the data lacks for judging a network by this budget; empty if it is enough."""
+        people, thresholds = self._group.people, self._reference.bundle.manifest.thresholds
+        if not people:
+            return sample_shortfall(budget, len(self._exact))
+        if network == MODEL:
+            return face_shortfall(budget, thresholds.still, people)
+        return clip_shortfall(budget, thresholds.video, people)
+
+    def require_enough(self, budgets: Iterable[Budget]) -> None:
+        """Refuse data on which nothing could pass, before any work is spent on it."""
+        if shortfall := next(filter(None, map(self.shortfall, budgets)), ""):
+            raise InputError(f"too little data: {shortfall}")
+
     def judge(self, forms: Mapping[str, Form], budget: Budget, ran_on: str) -> GateResult:
         """A network that `forms` leaves out runs in FP32; the main one must be there."""
         route = forms.get(DETECTOR), forms[MODEL]
@@ -71,7 +86,8 @@ class Gate:
             probes[probe], broken = compare(self._reference.bundle, probe, exact, found, budget)
             misses += broken
         return GateResult(
-            passed=not misses,
+            passed=not misses and not self.shortfall(budget),
+            shortfall=self.shortfall(budget),
             misses=tuple(misses),
             ran_on=ran_on,
             budget=budget,

@@ -49,7 +49,7 @@ def judge_graphs(gate: Gate, budget: Budget, fp16: Graphs, int8: Graphs) -> Gate
                 for name, graph in graphs.items()
             }
             results.append(gate.judge(forms, budget, ran_on))
-            if not results[-1].passed:
+            if results[-1].misses:
                 return results[-1]
     return min(results, key=lambda result: result.mean_cosine)
 
@@ -63,17 +63,20 @@ def judge_stored(gate: Gate, bundle: Bundle, precision: Precision, budget: Budge
 def settle_detector(gate: Gate, draft: Draft, budget: Budget) -> None:
     """Withdraw the FP16 detector if its eye points are what makes FP16 fail. FP32's then serves."""
     halves = dict(stored_graphs(draft, "fp16"))
-    if {MODEL, DETECTOR} <= halves.keys() and not judge_graphs(gate, budget, halves, {}).passed:
+    if {MODEL, DETECTOR} <= halves.keys() and judge_graphs(gate, budget, halves, {}).misses:
         del halves[DETECTOR]
-        if judge_graphs(gate, budget, halves, {}).passed:
+        if not judge_graphs(gate, budget, halves, {}).misses:
             log.warning("The detector stays in FP32, since in FP16 it moves the faces too far")
             draft.drop_graph(DETECTOR, "fp16", "portable")
 
 
 def record(draft: Draft, precision: Precision, result: GateResult) -> None:
-    """Store a verdict. A failure withdraws the precision's graphs, and so its engines."""
+    """Store a verdict. A failure withdraws the precision's graphs, and so its engines.
+
+    Too little data withdraws INT8, which serves only on a pass. FP16 serves from the export on.
+    """
     draft.update(gates={**draft.manifest.gates, precision: result})
-    if not result.passed:
+    if result.misses or (precision == "int8" and not result.passed):
         for name in gated_networks(draft):
             draft.drop_graph(name, precision, "portable")
             draft.drop_graph(name, precision, "plugin")

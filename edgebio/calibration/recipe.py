@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from edgebio.bundle.gates import BUDGETS, Budget
-from edgebio.calibration.data import GATE_SAMPLES
+from edgebio.calibration.data import GATE_SAMPLES, MOST_SAMPLES
 from edgebio.graph.precision.scales import Method
 from edgebio.recipes import Record
 
@@ -16,6 +16,6 @@ class Recipe(Record, frozen=True):
     method: Method = "percentile"
     percentile: Annotated[float, Meta(gt=0, le=100)] = 99.99
     scale_samples: Annotated[int, Meta(ge=1, le=10_000)] = 128
-    gate_samples: Annotated[int, Meta(ge=16, le=5_000)] = GATE_SAMPLES
+    gate_samples: Annotated[int, Meta(ge=16, le=MOST_SAMPLES)] = GATE_SAMPLES
     fp16: Budget = BUDGETS["fp16"]
     int8: Budget = BUDGETS["int8"]

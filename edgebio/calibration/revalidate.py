@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from edgebio.bundle.folder import Bundle, Draft
-from edgebio.bundle.gates import BUDGETS
 from edgebio.bundle.manifest import MODEL, Precision
 from edgebio.bundle.thresholds import Thresholds
-from edgebio.calibration.data import Source, stored_cutoff
+from edgebio.calibration.data import Source, stored_budget, stored_cutoff
 from edgebio.calibration.gate import Gate
 from edgebio.calibration.graphs import judge_stored, record, settle_detector
 from edgebio.engine.cache import list_engines
+from edgebio.errors import InputError
 from edgebio.hardware.gpu import find_gpu
+from edgebio.hardware.jetson import Board
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.samples import Sample
+
+_ALL_SEEN = "the gate needs people who did not set the scales"
 
 
 def store_thresholds(
@@ -29,23 +34,28 @@ def revalidate(draft: Draft, samples: Sequence[Sample]) -> list[str]:
     on_board = (
         f"Gate each engine at the new threshold: edgebio build-engine {draft.quoted} --data DATA"
     )
-    if (gpu := find_gpu()) and gpu.integrated:
+    if Board.find() or ((gpu := find_gpu()) and gpu.integrated):
         # ONNX Runtime aborts on some Orins, and a board can judge the engine itself.
         return [on_board]
     notes = [on_board] if any(engine.gate for engine in list_engines(draft)) else []
-    gates = draft.manifest.gates
     lower: list[Precision] = ["fp16", "int8"]
+    budgets = {p: stored_budget(draft, p) for p in lower if draft.find_graph(MODEL, p)}
     with Pipeline.load(draft, backend="onnxruntime", precision="fp32") as reference:
-        gate = Gate(reference, Source(reference, samples).for_gate(stored_cutoff(draft)))
-        settle_detector(gate, draft, gates["fp16"].budget if "fp16" in gates else BUDGETS["fp16"])
-        for precision in filter(lambda p: draft.find_graph(MODEL, p), lower):
-            before = gates.get(precision)
-            result = judge_stored(
-                gate, draft, precision, before.budget if before else BUDGETS[precision]
-            )
-            record(draft, precision, result.of_calibration(before))
+        source = Source(reference, samples)
+        try:
+            group, unseen = source.for_gate(stored_cutoff(draft), budgets=budgets.values()), True
+        except InputError:
+            # Those who set the INT8 scales are all that there is. They can still judge FP16.
+            group, unseen = source.for_gate("", budgets=budgets.values()), False
+        gate = Gate(reference, group)
+        settle_detector(gate, draft, stored_budget(draft, "fp16"))
+        for precision, budget in budgets.items():
+            result = judge_stored(gate, draft, precision, budget)
+            if precision == "int8" and not unseen:
+                result = replace(result, passed=False, shortfall=_ALL_SEEN)
+            record(draft, precision, result.of_calibration(draft.manifest.gates.get(precision)))
             note = f"The {precision} gate at the new threshold {result.summary()}"
-            if not result.passed:
+            if not draft.find_graph(MODEL, precision):
                 note += f". It is withdrawn; make it again: edgebio calibrate {draft.quoted} DATA"
             notes.append(note)
     return notes

@@ -51,7 +51,7 @@ def show(results: "dict[Precision, GateResult]") -> None:
 def _cells(result: "GateResult") -> dict[str, str]:
     people = f" of {result.people} people" if result.people else ""
     cells = {
-        "gate": "passed" if result.passed else "failed",
+        "gate": "passed" if result.passed else "failed" if result.misses else "undecided",
         "samples": f"{result.samples}{people}",
         "cosine, mean and lowest": f"{result.mean_cosine:.5f}, {result.min_cosine:.5f}",
     }

@@ -6,9 +6,11 @@ import onnx
 
 from edgebio.bundle.folder import Draft
 from edgebio.bundle.manifest import Network, Role
-from edgebio.bundle.selftest import TOLERANCE, Case, pack_cases, self_test
+from edgebio.bundle.selftest import TOLERANCE, Case, check_cases, pack_cases
+from edgebio.errors import InputError
 from edgebio.graph.lowering.shapes import interface
 from edgebio.graph.precision.fallback import add_fp16
+from edgebio.graph.references import with_contrast
 from edgebio.graph.session import open_session
 from edgebio.kernels.face import put_face_kernels
 from edgebio.vision.face_input import FaceInput
@@ -23,15 +25,24 @@ def add_network(
     face_input: FaceInput | None = None,
     threads: int | None = None,
 ) -> None:
-    """Add a portable FP32 graph with its reference cases, its FP16 form and any crop kernels."""
-    reference = draft.put_beside(f"reference/{name}.npz", pack_cases(cases))
+    """Add a portable FP32 graph with its reference cases, its FP16 form and any crop kernels.
+
+    Where `cases` are too few or too alike to catch a constant, variations of them take their place.
+    """
+    content = model.SerializeToString()
+    exact = open_session(content)
+    check_cases(name, cases, exact, TOLERANCE["fp32"], embeds=role == "embedder")
+    if not (telling := with_contrast(cases, exact)):
+        raise InputError(
+            f"the {name} gives the same outputs for every test input, so no self-test could tell "
+            "it from a broken engine. Check its weights, and give typical inputs with --samples"
+        )
+    reference = draft.put_beside(f"reference/{name}.npz", pack_cases(telling))
     draft.drop_network(name, keep=reference)
     inputs, outputs = interface(model.graph.input), interface(model.graph.output)
     prelu = any(node.op_type == "PRelu" for node in model.graph.node)
     described = Network(role, inputs, outputs, reference, (), face_input, threads, prelu)
     draft.put_network(name, described)
-    content = model.SerializeToString()
-    self_test(draft, name, open_session(content), TOLERANCE["fp32"])
     draft.put_graph(name, "fp32", "portable", content, TOLERANCE["fp32"])
     add_fp16(draft, name)
     if face_input:

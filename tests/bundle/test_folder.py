@@ -92,7 +92,7 @@ def test_self_test_refuses_wrong_and_indiscriminate_backends(root):
     for output, tolerance, cause in (
         (first, 0.05, "off by"),
         (first * np.nan, 9, "off by"),
-        (first, 9, "faces match"),
+        (first, 9, "off by .* 0.5 is allowed.*edgebio calibrate"),
     ):
         with pytest.raises(CheckError, match=cause):
             self_test(bundle, MODEL, lambda _, output=output: {"embedding": output}, tolerance)

@@ -13,10 +13,10 @@ from edgebio.bundle.selftest import relative_error
 from edgebio.bundle.thresholds import OperatingPoint, Threshold, Thresholds
 from edgebio.calibration.calibrate import calibrate
 from edgebio.calibration.data import Source
-from edgebio.calibration.error_metric import ErrorMetric
 from edgebio.calibration.recipe import Recipe
 from edgebio.calibration.revalidate import revalidate
 from edgebio.errors import CheckError, InputError
+from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.graph.precision.fallback import load_graph
 from edgebio.graph.session import open_graph, open_rounded
 from edgebio.recipes import load_recipe
@@ -56,7 +56,11 @@ def samples(tmp_path):
 def calibrated(made_once, cs_vit_bundle, periocular_bundle, people):
     def get(kind):
         source = {"cs-vit": cs_vit_bundle, "periocular": periocular_bundle}[kind]
-        return made_once(f"int8-{kind}", lambda to: calibrate(shutil.copytree(source, to), people))
+        # Sixteen clips can judge only a loose budget.
+        recipe = Recipe(int8=Budget(false_accepts=5, false_rejects=0.07))
+        recipe = recipe if kind == "periocular" else Recipe()
+        name = f"gated-{kind}" if kind == "periocular" else f"int8-{kind}"
+        return made_once(name, lambda to: calibrate(shutil.copytree(source, to), people, recipe))
 
     return get
 
@@ -128,7 +132,10 @@ def test_unfit_samples_are_refused(foreign, tmp_path):
 
 def test_too_few_people_or_pictures_are_refused(periocular_bundle, people, tmp_path):
     bundle, data = shutil.copytree(periocular_bundle, tmp_path / "bundle"), tmp_path / "data"
-    for count, cause in ((2, "at least 3 people"), (6, "two or more usable pictures")):
+    for count, cause in (
+        (2, "at least 3 people"),
+        (6, "34 genuine and 4,000 impostor pairs, and has 0 and 6"),
+    ):
         for person in sorted(people.glob("*/"))[:count]:
             (data / person.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(person / "1.png", data / person.name)

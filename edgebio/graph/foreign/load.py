@@ -7,16 +7,20 @@ import numpy as np
 import onnx
 
 from edgebio.arrays import Array
+from edgebio.bundle.folder import Draft
+from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import Case, Inference, Tensors
 from edgebio.errors import InputError
 from edgebio.graph.foreign.onnx_file import read_onnx
 from edgebio.graph.foreign.reference import run_original, seeded_inputs
 from edgebio.graph.foreign.refusal import refusing
+from edgebio.graph.foreign.samples import some_samples
 from edgebio.graph.lowering.batch_norm import refuse_training
 from edgebio.graph.lowering.float32 import HALVES, to_float32
 from edgebio.graph.lowering.prepare import prepare
 from edgebio.graph.lowering.shapes import Shapes, dimensions, interface
 from edgebio.graph.lowering.supported import check_buildable
+from edgebio.graph.precision.fallback import add_fp16
 from edgebio.graph.session import open_session
 
 _SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Range", "ConstantOfShape"}
@@ -65,6 +69,12 @@ def load_foreign(
         cases = [(_as_float32(feed), _as_float32(run(feed))) for feed in feeds]
     _resolve_outputs(model, cases)
     return model, cases
+
+
+def fit_to_samples(draft: Draft, samples: Path | None) -> None:
+    """Make the FP16 graph hold on the user's samples, which noise does not resemble."""
+    if samples:
+        add_fp16(draft, MODEL, some_samples(samples, draft.manifest.networks[MODEL].inputs))
 
 
 def _as_float32(tensors: Tensors) -> Tensors:

@@ -8,13 +8,15 @@ from tokenize import TokenError
 
 import numpy as np
 
-from edgebio.arrays import Array
+from edgebio.arrays import Array, evenly
 from edgebio.bundle.manifest import Tensor
 from edgebio.bundle.selftest import Tensors
 from edgebio.errors import InputError
 
 MAX_SAMPLE_BYTES = 4_000_000_000
 """Of an `.npz` once unpacked. An `.npy` is mapped from the disk, and has no limit."""
+
+_JUDGED_VALUES = 20_000_000
 
 
 def read_samples(path: Path, inputs: Sequence[Tensor]) -> list[Tensors]:
@@ -36,6 +38,13 @@ def read_samples(path: Path, inputs: Sequence[Tensor]) -> list[Tensors]:
         {name: stack[index, ...] for name, stack in zip(names, stacks, strict=True)}
         for index in range(len(stacks[0]))
     ]
+
+
+def some_samples(path: Path, inputs: Sequence[Tensor], most: int = 256) -> list[Tensors]:
+    """Samples from all through the file, fewer where they are large."""
+    feeds = read_samples(path, inputs)
+    values = sum(value.size for value in feeds[0].values())
+    return [feeds[i] for i in evenly(len(feeds), min(most, max(3, _JUDGED_VALUES // values)))]
 
 
 def _load(path: Path) -> dict[str, Array]:

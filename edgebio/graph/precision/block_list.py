@@ -9,6 +9,7 @@ import onnx_ir as ir
 from edgebio.bundle.selftest import Tensors
 from edgebio.graph.edit import constant, key, operands, with_shapes
 from edgebio.graph.precision.activations import peaks
+from edgebio.graph.precision.faint_bins import is_square, magnified_transforms
 
 LARGEST = 65504 / 8
 """FP16's limit, with room for an input that the samples did not show."""
@@ -41,7 +42,7 @@ def fp32_block_list(model: onnx.ModelProto, samples: Iterable[Tensors]) -> set[s
             found[name] = float(np.abs(weight).max(initial=0))
     wide = {floats[n] for n, peak in found.items() if peak and not SMALLEST <= peak <= LARGEST}
     wide |= (_squared(graph) | _cross_products(graph) | _divisors(graph)) & set(floats.values())
-    blocked = set()
+    blocked = {key(node) for node in magnified_transforms(graph)}
     for node in graph:
         # A faint bias is harmless, and a huge one shows in the output.
         inputs = node.inputs[:2] if node.op_type in ("Conv", "Gemm") else node.inputs
@@ -82,8 +83,9 @@ def _cross_products(graph: ir.Graph) -> set[ir.Value]:
             products.update(node.outputs)
     wide: set[ir.Value] = set()
     for node in reversed(graph):
-        squares = node.op_type == "Pow" or (node.op_type == "Mul" and len(set(node.inputs)) == 1)
-        if squares or (node.op_type in _RANGE_KEEPING and not wide.isdisjoint(node.outputs)):
+        if is_square(node) or (
+            node.op_type in _RANGE_KEEPING and not wide.isdisjoint(node.outputs)
+        ):
             wide.update(products.intersection(node.inputs))
     return wide
 

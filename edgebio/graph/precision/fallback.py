@@ -10,29 +10,57 @@ import onnx_ir as ir
 from edgebio.arrays import evenly
 from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.manifest import Precision
-from edgebio.bundle.selftest import TOLERANCE, Case, load_cases, relative_error, self_test
+from edgebio.bundle.selftest import (
+    TOLERANCE,
+    Case,
+    Tensors,
+    check_cases,
+    load_cases,
+    relative_error,
+    self_test,
+)
 from edgebio.errors import CheckError
 from edgebio.graph.edit import key
 from edgebio.graph.precision.block_list import fp32_block_list
+from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.graph.precision.fp16 import to_fp16
-from edgebio.graph.session import open_rounded
+from edgebio.graph.session import open_rounded, open_session
 from edgebio.progress import log, track
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_ALLOWED = TOLERANCE["fp16"] / 2
+"""Half of the tolerance is left for a GPU's own order of summing."""
 
 _RANKING_CASES = 8
 _GROUPS = 32
 """Nodes are ranked in at most this many groups, since each costs a pass over the samples."""
 
 
-def add_fp16(draft: Draft, network: str) -> None:
-    """Add the portable FP16 graph, judged on the reference cases."""
-    model, cases = load_graph(draft, network, "fp32"), load_cases(draft, network)
-    half = fp16_with_fallback(draft, network, model, cases, lambda _: True)
+def add_fp16(draft: Draft, network: str, samples: Sequence[Tensors] = ()) -> None:
+    """Add or replace the portable FP16 graph, judged on the reference cases and any `samples`."""
+    model = load_graph(draft, network, "fp32")
+    real: list[Case] = []
+    if samples:
+        exact = open_session(model.SerializeToString())
+        real = [(inputs, exact(inputs)) for inputs in samples]
+
+    def passes(half: onnx.ModelProto) -> bool:
+        if not real:
+            return True
+        run, metric = open_rounded(half), ErrorMetric([outputs for _, outputs in real])
+        return all(metric.error(run(inputs), outputs) <= _ALLOWED for inputs, outputs in real)
+
+    half = fp16_with_fallback(draft, network, model, [*load_cases(draft, network), *real], passes)
     if half is None:
         raise CheckError(f"the {network} gives other outputs each time that it runs")
     draft.put_graph(network, "fp16", "portable", half.SerializeToString(), TOLERANCE["fp16"])
+
+
+def check_fp16(half: onnx.ModelProto, network: str, cases: Sequence[Case]) -> None:
+    """Hold an FP16 graph to other reference cases than those that it was made for."""
+    check_cases(network, cases, open_rounded(half), _ALLOWED, margin=True)
 
 
 def load_graph(bundle: Bundle, network: str, precision: Precision) -> onnx.ModelProto:
@@ -57,8 +85,7 @@ def fp16_with_fallback(
     def attempt(groups: Sequence[Sequence[str]]) -> onnx.ModelProto | None:
         half = to_fp16(model, blocked.union(*groups))
         try:
-            # Half of the tolerance is left for a GPU's own order of summing.
-            self_test(bundle, network, open_rounded(half), TOLERANCE["fp16"] / 2)
+            self_test(bundle, network, open_rounded(half), _ALLOWED, margin=True)
         except CheckError:
             return None
         return half if passes(half) else None

@@ -19,10 +19,14 @@ class ErrorMetric:
 
         Unlike a cosine it also sees a wrong size. What is not a number gives -1.
         """
+        return max(-1, 1 - self.error(found, exact) ** 2 / 2)
+
+    def error(self, found: Tensors, exact: Tensors) -> float:
+        """The worst output's relative error."""
         # One more value, equal on both sides, brings an output up to its usual size.
         fill = {n: max(0, usual - _power(exact[n])) ** 0.5 for n, usual in self._usual.items()}
         filled = ({n: np.append(side[n], fill[n]) for n in fill} for side in (found, exact))
-        return max(-1, 1 - relative_error(*filled) ** 2 / 2)
+        return relative_error(*filled)
 
 
 def _power(values: Array) -> float:
