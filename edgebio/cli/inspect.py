@@ -1,18 +1,22 @@
 """`edgebio inspect` and `edgebio doctor`."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from edgebio.cli.output import JsonFlag, print_json, print_table, printable
-from edgebio.errors import MissingError
+from edgebio.errors import CheckError, InputError, MissingError
 
 if TYPE_CHECKING:
+    from edgebio.diagnostics.doctor import Diagnosis
     from edgebio.diagnostics.inspect import Contents, EngineReport, GraphReport
 
 app = typer.Typer()
+
+_REPORT = Path("edgebio-report.json")
 
 
 @app.command()
@@ -45,23 +49,59 @@ def inspect(
 
 
 @app.command()
-def doctor(as_json: JsonFlag = False) -> None:
+def doctor(
+    full: Annotated[
+        Path | None,
+        typer.Option(metavar="BUNDLE", help="Also build and run every form of this bundle."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(help=f"Where --full writes its report.  [default: {_REPORT}]")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Say what this machine lacks, and how to get it."""
-    from edgebio.diagnostics.doctor import diagnose
+    # Only the standard library prints here, since any other package may be the broken one.
+    from dataclasses import asdict
 
+    from edgebio.diagnostics.doctor import diagnose
+    from edgebio.diagnostics.report import write_report
+
+    if report and not full:
+        raise InputError("--report is for a full check. Add --full BUNDLE")
     diagnosis = diagnose()
+    if not as_json:
+        _show_checks(diagnosis)
+    found = write_report(diagnosis, full, report or _REPORT) if full else asdict(diagnosis)
     if as_json:
-        print_json(diagnosis)
-    else:
-        if diagnosis.board:
-            typer.echo(printable(f"{diagnosis.board}, L4T {diagnosis.l4t or 'unknown'}"))
-        rows: list[tuple[str, str, str]] = []
-        for check in diagnosis.checks:
-            rows.append((check.name, check.status, check.detail))
-            rows += [("", "fix", check.fix)] if check.fix else []
-        print_table(rows)
-    if not diagnosis.ok:
-        raise typer.Exit(MissingError.exit_status)
+        typer.echo(json.dumps(found, indent=2))
+    elif full:
+        _show_forms(found["forms"])
+        typer.echo(printable(f"Wrote {report or _REPORT}"))
+    if not found["ok"]:
+        raise typer.Exit((CheckError if diagnosis.ok else MissingError).exit_status)
+
+
+def _show_checks(diagnosis: "Diagnosis") -> None:
+    if diagnosis.board:
+        typer.echo(printable(f"{diagnosis.board}, L4T {diagnosis.l4t or 'unknown'}"))
+    for check in diagnosis.checks:
+        _show_row(check.name, check.status, check.detail)
+        if check.fix:
+            _show_row("", "fix", check.fix)
+
+
+def _show_forms(forms: list[dict[str, Any]]) -> None:
+    for form in forms:
+        timings = (
+            f"{name} {found['latency_ms']:.3f} ms, off by {found['error']:.2g}"
+            for name, found in form["networks"].items()
+        )
+        name = f"{form['precision']} {form['attention']}"
+        _show_row(name, form["status"], form["cause"] or "; ".join(timings))
+
+
+def _show_row(name: str, status: str, detail: str) -> None:
+    typer.echo(printable(f"{name:<16}  {status:<7}  {detail}".rstrip()))
 
 
 def _facts(contents: "Contents") -> Iterator[tuple[str, str]]:

@@ -1,25 +1,31 @@
-"""`edgebio doctor`: what this machine lacks, and how to get it."""
+"""`edgebio doctor`: what this machine lacks, and how to get it.
+
+Any package may be the broken one, so each check imports what it needs for itself.
+"""
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from edgebio.engine.library import HOW_TO_GET, find_tensorrt, require_tensorrt
+from edgebio.diagnostics.packages import NEEDED, Package, try_packages
 from edgebio.errors import EdgebioError, MissingError
-from edgebio.hardware.gpu import find_gpu
 from edgebio.hardware.jetson import Board
 from edgebio.plugin.build import build_plugin, find_compiler, find_headers
-from edgebio.recipes import Record
 
 Status = Literal["ok", "warning", "failed"]
 
+_CPU_ONLY = "onnxruntime"
 
-class Check(Record, frozen=True):
-    """`failed` stops a Jetson from serving. A `warning` costs speed or one feature."""
+
+@dataclass(frozen=True)
+class Check:
+    """`failed` stops this machine from serving. A `warning` costs speed or one feature."""
 
     name: str
     status: Status
@@ -27,42 +33,91 @@ class Check(Record, frozen=True):
     fix: str | None = None
 
 
-class Diagnosis(Record, frozen=True):
-    """Off a Jetson nothing fails, since everything also runs on the CPU."""
+@dataclass(frozen=True)
+class Diagnosis:
+    """Off a Jetson only a broken package fails, since everything also runs on the CPU."""
 
     ok: bool
     board: str | None
     l4t: str | None
     checks: list[Check]
+    versions: dict[str, str]
 
 
 def diagnose(root: Path = Path("/")) -> Diagnosis:
     """Check the machine whose file system starts at `root`."""
-    board = Board.find(root)
+    board, packages = Board.find(root), try_packages()
+    broken = [package for package in packages if package.failure]
+    essential = [p for p in broken if p.module in NEEDED and not (board and p.module == _CPU_ONLY)]
+    jetson = board is not None
     probes: dict[str, tuple[Callable[[], str], bool]] = {
-        "driver": (lambda: _driver(board), True),
-        "tensorrt": (lambda: _tensorrt(board), True),
+        "packages": (partial(_packages, broken, board), bool(essential)),
+        "driver": (partial(_driver, board), jetson),
+        "tensorrt": (partial(_tensorrt, board), jetson),
         "tensorrt headers": (lambda: str(find_headers()), False),
         "compiler": (find_compiler, False),
         "plugin": (_plugin, False),
-        "venv": (lambda: _venv(root), True),
-        "gstreamer": (lambda: _gstreamer(board), False),
-        "power mode": (lambda: _power_mode(board), False),
+        "venv": (partial(_venv, root), jetson),
+        "gstreamer": (partial(_gstreamer, board), False),
+        "power mode": (partial(_power_mode, board), False),
     }
-    checks = []
-    for name, (probe, essential) in probes.items():
-        try:
-            checks.append(Check(name, "ok", probe()))
-        except EdgebioError as error:
-            # Our errors give a cause, which may quote a library in brackets, and then a fix.
-            detail, *fix = re.split(r"\. (?![^(]*\))", str(error), maxsplit=1)
-            status: Status = "failed" if essential and board else "warning"
-            checks.append(Check(name, status, detail, *fix))
+    # Importing one of these here could crash this process too. With None, it only raises.
+    barred = {package.module: None for package in broken if package.module not in sys.modules}
+    sys.modules.update(barred)  # type: ignore[arg-type]
+    try:
+        checks = [_check(name, *probe) for name, probe in probes.items()]
+    finally:
+        for module in barred:
+            del sys.modules[module]
+    versions = {"python": sys.version.split()[0]} | {
+        NEEDED.get(p.module, p.module).replace("-python-headless", ""): p.version
+        for p in packages
+        if p.version
+    }
     ok = all(check.status != "failed" for check in checks)
-    return Diagnosis(ok, board.model if board else None, board.l4t if board else None, checks)
+    model, l4t = (board.model, board.l4t) if board else (None, None)
+    return Diagnosis(ok, model, l4t, checks, versions)
+
+
+def _check(name: str, probe: Callable[[], str], essential: bool) -> Check:
+    status: Status = "failed" if essential else "warning"
+    try:
+        return Check(name, "ok", probe())
+    except EdgebioError as error:
+        # Our errors give a cause, which may quote a library in brackets, and then a fix.
+        detail, *fix = re.split(r"\. (?![^(]*\))", str(error), maxsplit=1)
+        return Check(name, status, detail, *fix)
+    except Exception as error:  # A broken package can raise anything.
+        cause = f"{error.name} does not load" if isinstance(error, ModuleNotFoundError) else error
+        return Check(name, status, f"not checked: {cause}", "Mend the packages first")
+
+
+def _packages(broken: Sequence[Package], board: Board | None) -> str:
+    if not broken:
+        return "all load"
+    # The others mostly fail because the first does.
+    first, *others = broken
+    if first.module == "cv2" and re.search("numpy|_ARRAY_API", first.failure):
+        fix = "This OpenCV was built for NumPy 1. Run: pip install 'numpy<2'"
+    elif first.module == "cv2" and board:
+        fix = "Run: sudo apt install nvidia-jetpack, and make the venv with --system-site-packages"
+    elif first.module == _CPU_ONLY and board:
+        fix = "Engines run without it; leave --device cpu and calibrate to a workstation"
+    elif first.module == "tensorrt" and board:
+        fix = "Run: sudo apt install nvidia-jetpack nvidia-l4t-dla-compiler"
+    else:
+        package = NEEDED.get(first.module, first.module)
+        fix = f"Run: pip install --force-reinstall --no-deps {package}"
+        if board and first.module in ("numpy", "cuda.bindings.driver"):
+            fix = "In the edgebio checkout, run: pip install --force-reinstall '.[jetpack6]' (or 7)"
+    cause = first.failure.replace("(", "[").replace(")", "]")
+    rest = f", nor {', '.join(package.module for package in others)}" if others else ""
+    raise MissingError(f"{first.module} does not load ({cause}){rest}. {fix}")
 
 
 def _driver(board: Board | None) -> str:
+    from edgebio.hardware.gpu import find_gpu
+
     if (gpu := find_gpu()) is None:
         raise MissingError(
             "no CUDA driver or device. Run: sudo apt install nvidia-jetpack; "
@@ -81,6 +136,8 @@ def _driver(board: Board | None) -> str:
 
 
 def _tensorrt(board: Board | None) -> str:
+    from edgebio.engine.library import HOW_TO_GET, require_tensorrt
+
     library = require_tensorrt()
     if library.rtx and board:
         raise MissingError(f"only TensorRT-RTX is visible, which no Jetson can run. {HOW_TO_GET}")
@@ -95,6 +152,8 @@ def _tensorrt(board: Board | None) -> str:
 
 
 def _plugin() -> str:
+    from edgebio.engine.library import find_tensorrt
+
     library = find_tensorrt()
     if library is None or library.rtx:
         return "not used without TensorRT itself"
@@ -106,6 +165,8 @@ def _venv(root: Path) -> str:
     homes = sorted(root.glob("usr/lib/python3.*/dist-packages/tensorrt"))
     if not homes:
         return "the system has no TensorRT that this Python could miss"
+    if sys.modules.get("tensorrt", True) is None:
+        return "this Python sees a TensorRT, which does not load"
     if (spec := find_spec("tensorrt")) and spec.origin:
         return f"this Python sees {Path(spec.origin).parent}"
     python = homes[-1].parts[-3]

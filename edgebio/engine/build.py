@@ -23,7 +23,7 @@ from edgebio.progress import log
 Check = Callable[[Bundle, Engine], float]
 """Loads and self-tests an engine, and returns the main network's milliseconds."""
 
-_NO_PLUGINS_IN_RTX = "TensorRT-RTX cannot run plugins"
+NO_PLUGINS_IN_RTX = "TensorRT-RTX cannot run plugins"
 
 
 def describe(bundle: Bundle, engine: Engine) -> dict[str, Any]:
@@ -81,14 +81,14 @@ class Builder:
         """An engine that has passed the self-test if there is a GPU. It is not yet published."""
         rtx = require_tensorrt().rtx
         if self._recipe.attention == "plugin" and rtx:
-            raise MissingError(f"{_NO_PLUGINS_IN_RTX}. Use --attention portable, or TensorRT")
+            raise MissingError(f"{NO_PLUGINS_IN_RTX}. Use --attention portable, or TensorRT")
         if self._recipe.attention != "auto":
             return self._build(precision, self._recipe.attention)
         portable = self._build(precision, "portable")
         if not self._bundle.find_graph(MODEL, precision, "plugin"):
             return portable
         if rtx:
-            return _noting(portable, f"Skipped the plugin: {_NO_PLUGINS_IN_RTX}")
+            return _noting(portable, f"Skipped the plugin: {NO_PLUGINS_IN_RTX}")
         try:
             plugin = self._build(precision, "plugin")
         except (EdgebioError, OSError) as error:
@@ -126,7 +126,8 @@ class Builder:
         if any(old.parts == engine.parts for old in published):
             cache.write_index(self._bundle, [old for old in published if old.parts != engine.parts])
 
-    def _build(self, precision: Precision, attention: Attention) -> Engine:
+    def compile(self, precision: Precision, attention: Attention) -> Engine:
+        """One form's engine, unchecked, and so not to be published."""
         bundle = self._bundle
         graphs = cache.graphs_for(bundle, precision, attention)
         plugin = None
@@ -136,12 +137,15 @@ class Builder:
         job = bundle, graphs, self._recipe, self.target, plugin, self._cached
         parts = isolated("the TensorRT builder", compile_parts, *job)
         self._cached += parts.values()
-        engine = Engine(precision, attention, self.target, parts, plugin)
+        return Engine(precision, attention, self.target, parts, plugin)
+
+    def _build(self, precision: Precision, attention: Attention) -> Engine:
+        engine = self.compile(precision, attention)
         if self.target.gpu is None:
             return engine
         log.info("Checking the %s engine against the reference outputs", attention)
         # A faulty kernel ruins its process's CUDA context, and the other engine with it.
-        latency_ms = isolated(f"the {attention} engine", self._check, bundle, engine)
+        latency_ms = isolated(f"the {attention} engine", self._check, self._bundle, engine)
         return replace(engine, latency_ms=latency_ms)
 
 

@@ -212,6 +212,12 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if tensor is None else tensor.numpy()
 
 
+def is_scaled_gemm(node: ir.Node) -> bool:
+    """Whether a node is a Gemm whose alpha or beta is not 1."""
+    factors = (node.attributes.get_float(name, 1) for name in ("alpha", "beta"))
+    return node.op_type == "Gemm" and any(factor != 1 for factor in factors)
+
+
 def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     """The shape, where all of it is known."""
     if value is None or value.shape is None or not value.shape.is_static():

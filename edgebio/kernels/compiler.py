@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +22,12 @@ THOR = 110
 
 _OLDEST_SM = 80
 _NEWER_ASSEMBLER = "TRITON_PTXAS_BLACKWELL_PATH"
+_BOARD_ASSEMBLERS = {
+    87: ("nvidia-cuda-nvcc-cu12", "12.6", "nvidia/cuda_nvcc/bin/ptxas"),
+    THOR: ("nvidia-cuda-nvcc", "13.0", "nvidia/cu13/bin/ptxas"),
+}
+"""NVIDIA's package of the CUDA release that is each Jetson's oldest driver, and its `ptxas`. A
+driver runs the code of its own and older releases; Triton's assemblers are newer."""
 _POINTERS = {"float16": "*fp16", "float32": "*fp32", "int32": "*i32"}
 _MAX_WORKERS = 4
 _TRITON_SETTINGS = {
@@ -36,15 +43,24 @@ _TRITON_SETTINGS = {
 Job = tuple[Launch, int]
 
 
+def board_assembler(sm: int) -> str | None:
+    """The `ptxas` that is no newer than this Jetson's oldest driver, if it is installed."""
+    if sm not in _BOARD_ASSEMBLERS:
+        return None
+    package, release, file = _BOARD_ASSEMBLERS[sm]
+    found = next(iter(metadata.distributions(name=package)), None)
+    if found is None or not found.version.startswith(f"{release}."):
+        return None
+    return str(found.locate_file(file))
+
+
 def obstacle(sm: int) -> str | None:
     """Why this machine cannot compile for an architecture, and what to do; None if it can."""
     if sm < _OLDEST_SM:
         return f"the kernels need a GPU of SM {_OLDEST_SM} or later. Use --device cpu"
-    if triton_version().startswith("3.6.") and sm == THOR and _NEWER_ASSEMBLER not in os.environ:
-        return (
-            "Triton 3.6's assembler does not know Jetson Thor. Export with Triton 3.7 or later, "
-            f"or with {_NEWER_ASSEMBLER} set to the ptxas of CUDA 13"
-        )
+    lacks_thor = triton_version().startswith("3.6.") and _NEWER_ASSEMBLER not in os.environ
+    if lacks_thor and sm == THOR and not board_assembler(sm):
+        return f"Triton 3.6's assembler does not know Jetson Thor. {_install(sm)}"
     return None
 
 
@@ -53,7 +69,14 @@ def compile_kernels(jobs: Sequence[Job]) -> list[Binary]:
     for sm in {sm for _, sm in jobs}:
         if reason := obstacle(sm):
             raise MissingError(reason)
-    found = {_cache_file(*job): job for job in jobs}
+        if sm in _BOARD_ASSEMBLERS and not board_assembler(sm):
+            log.warning(
+                "The kernels for SM %d come from an assembler newer than a Jetson's driver. %s",
+                sm,
+                _install(sm),
+            )
+    files = [_cache_file(*job) for job in jobs]
+    found = dict(zip(files, jobs, strict=True))
     binaries = {file: binary for file in found if (binary := _read(file))}
     if missing := [file for file in found if file not in binaries]:
         log.info("Compiling %d GPU kernels", len(missing))
@@ -70,11 +93,17 @@ def compile_kernels(jobs: Sequence[Job]) -> list[Binary]:
         with ThreadPoolExecutor(count) as pool, ExitStack() as stack:
             workers = [stack.enter_context(closing(Worker(interpret=False))) for _ in range(count)]
             list(pool.map(drain, workers))
-    return [binaries[_cache_file(*job)] for job in jobs]
+    return [binaries[file] for file in files]
+
+
+def _install(sm: int) -> str:
+    return "Run: pip install '{}=={}.*'".format(*_BOARD_ASSEMBLERS[sm])
 
 
 def _compile(launch: Launch, sm: int) -> Binary:
     """Runs in a worker, whose environment is ours to change."""
+    from unittest.mock import patch
+
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -85,8 +114,14 @@ def _compile(launch: Launch, sm: int) -> Binary:
     aligned = {(index,): [["tt.divisibility", ALIGNMENT]] for index in range(len(types))}
     source = triton.compiler.ASTSource(function, signature, launch.constants, aligned)
     options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": launch.registers}
-    with TemporaryDirectory() as scratch:
-        os.environ.update(_TRITON_SETTINGS, TRITON_CACHE_DIR=scratch)
+    settings = dict(_TRITON_SETTINGS)
+    if assembler := board_assembler(sm):
+        settings |= dict.fromkeys(("TRITON_PTXAS_PATH", _NEWER_ASSEMBLER), assembler)
+    # The next job may be for another GPU, so the settings are undone.
+    with (
+        TemporaryDirectory() as scratch,
+        patch.dict(os.environ, settings, TRITON_CACHE_DIR=scratch),
+    ):
         kernel = triton.compile(source, GPUTarget("cuda", sm, 32), options)
     facts, ptx = kernel.metadata, kernel.asm["ptx"]
     assert not facts.global_scratch_size and not facts.profile_scratch_size
@@ -110,7 +145,8 @@ def _read(file: Path) -> Binary | None:
 
 
 def _cache_file(launch: Launch, sm: int) -> Path:
-    return cache_folder("kernels") / f"{launch.key}-sm{sm}-{_toolchain()}"
+    assembler = "board" if board_assembler(sm) else "triton"
+    return cache_folder("kernels") / f"{launch.key}-sm{sm}-{assembler}-{_toolchain()}"
 
 
 @cache

@@ -10,6 +10,7 @@ from edgebio.engine.cache import choose_engine, list_engines
 from edgebio.engine.library import HOW_TO_GET, find_tensorrt, this_target
 from edgebio.errors import InputError, MissingError
 from edgebio.hardware.gpu import Gpu, find_gpu, require_gpu
+from edgebio.hardware.jetson import Board
 from edgebio.progress import log
 from edgebio.runtime.backend import Backend
 from edgebio.runtime.cpu import CpuBackend
@@ -28,6 +29,7 @@ def open_backend(
     """The fastest backend that this machine has, unless one is named.
 
     A GPU backend that is there but broken or stale is an error, and never a reason to use the CPU.
+    So is a Jetson without its driver.
     """
     for value, kind in (
         (backend, BackendName),
@@ -43,8 +45,14 @@ def open_backend(
         return (_open_tensorrt if backend == "tensorrt" else _open_torch)(bundle, precision)
     if backend == "auto" and device != "cpu":
         gpu = require_gpu() if device == "cuda" else find_gpu()
+        if gpu is None and Board.find():
+            raise MissingError(
+                "this Jetson's GPU is out of reach: its driver has not loaded, or "
+                "CUDA_VISIBLE_DEVICES hides it. Try again once it has booted, run edgebio doctor, "
+                "or use --device cpu"
+            )
         found = _open_any(bundle, gpu, precision) if gpu else _without_gpu(bundle)
-        if isinstance(found, str) and device == "cuda":
+        if isinstance(found, str) and (device == "cuda" or (gpu and gpu.integrated)):
             raise MissingError(found)
         if isinstance(found, str):
             log.warning("Running on the CPU: %s", found)

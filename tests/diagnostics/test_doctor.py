@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from types import SimpleNamespace
 
@@ -6,10 +7,14 @@ import cv2
 import pytest
 
 from edgebio.diagnostics import doctor
+from edgebio.diagnostics.packages import Package
 from edgebio.engine import library
 from edgebio.errors import MissingError
+from edgebio.hardware import gpu as hardware
 from edgebio.hardware.gpu import Gpu
 from tests.hardware.boards import write_board
+
+OLD_OPENCV = "ImportError: numpy.core.multiarray failed to import"
 
 
 @pytest.fixture
@@ -22,14 +27,15 @@ def machine(tmp_path, monkeypatch):
         tensorrt=("tensorrt", "10.3.0"),
         bindings="12.9.1",
         gstreamer="YES",
+        packages=(),
     ):
         if board:
             write_board(tmp_path, board)
         found = tensorrt and library.Library(tensorrt[0], SimpleNamespace(__version__=tensorrt[1]))
         device = Gpu("Orin", 87, 8, True, 8 << 30, "12.6") if gpu is True else None
-        monkeypatch.setattr(doctor, "find_gpu", gpu if callable(gpu) else lambda: device)
-        for module in (doctor, library):
-            monkeypatch.setattr(module, "find_tensorrt", lambda: found)
+        monkeypatch.setattr(hardware, "find_gpu", gpu if callable(gpu) else lambda: device)
+        monkeypatch.setattr(doctor, "try_packages", lambda: list(packages))
+        monkeypatch.setattr(library, "find_tensorrt", lambda: found)
         monkeypatch.setattr(doctor, "find_spec", lambda _: None)
         monkeypatch.setattr(doctor, "metadata", SimpleNamespace(version=lambda _: bindings))
         monkeypatch.setattr(cv2, "getBuildInformation", lambda: f"  GStreamer:    {gstreamer}\n")
@@ -64,6 +70,8 @@ def broken_driver():
 @pytest.mark.parametrize(
     ("fault", "name", "ok", "fix"),
     [
+        ({"packages": [Package("cv2", failure=OLD_OPENCV)]}, "packages", False, "'numpy<2'"),
+        ({"packages": [Package("onnxruntime", failure="crashed")]}, "packages", True, "without it"),
         ({"gpu": None}, "driver", False, "usermod -aG video,render"),
         ({"gpu": broken_driver}, "driver", False, "Reboot"),
         ({"bindings": "13.0.1"}, "driver", False, "'cuda-bindings<13'"),
@@ -110,3 +118,22 @@ def test_on_this_machine(cli):
     assert all(bool(check["fix"]) == (check["status"] != "ok") for check in report["checks"])
     text = cli("doctor").stdout
     assert all(check["name"] in text and (check["fix"] or "") in text for check in report["checks"])
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        {"cv2": "import os; os.abort()", "tensorrt": "import os; os.abort()"},
+        dict.fromkeys(("numpy", "msgspec", "rich"), "raise AttributeError('_ARRAY_API')"),
+    ],
+    ids=["crashes", "raises"],
+)
+def test_no_broken_import_stops_the_doctor(cli, tmp_path, faults):
+    for name, code in faults.items():
+        (tmp_path / f"{name}.py").write_text(code)
+    paths = os.pathsep.join([str(tmp_path), *sys.path])
+    done = cli("doctor", "--full", "any", env={**os.environ, "PYTHONPATH": paths}, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (3, "")
+    packages, *others = json.loads((tmp_path / "edgebio-report.json").read_text())["checks"]
+    assert packages["status"] == "failed" and all(name in packages["detail"] for name in faults)
+    assert len(others) == 8 and all(check["name"] in done.stdout for check in others)

@@ -136,3 +136,29 @@ def test_the_shortest_passing_prefix_is_found(most, needed):
         list(range(60)), most, lambda start: start if len(start) >= needed else None
     )
     assert found == (list(range(needed)) if needed <= most else None)
+
+
+@pytest.mark.parametrize(
+    ("node", "gates", "dtype"),
+    [
+        ("r = Celu(n)", 0, FLOAT),
+        ("i = IsInf(n) r = Where(i, x, n)", 0, FLOAT),
+        ("r = Gemm<alpha = 0.5, transB = 1>(n, n)", 0, FLOAT),
+        ("r = Gemm<beta = 2.0, transB = 1>(n, n, one)", 0, FLOAT),
+        ("r = Gemm<transB = 1>(n, n, one)", 0, HALF),
+        ("s = Unsqueeze(n, axis) r = RNN<hidden_size = 16>(s, w, w)", 1, FLOAT),
+        ("s = Unsqueeze(n, axis) r = GRU<hidden_size = 16>(s, w, w)", 3, FLOAT),
+        ("s = Unsqueeze(n, axis) r = LSTM<hidden_size = 16>(s, w, w)", 4, FLOAT),
+    ],
+)
+def test_what_tensorrt_10_3_parses_only_in_fp32_stays_there(node, gates, dtype):
+    model = parse(
+        "one = Constant<value_floats = [1.0]>() axis = Constant<value_ints = [1]>() "
+        f"n = Neg(x) {node} y = ReduceMax<keepdims = 0>(r)",
+        outputs="float y",
+    )
+    weight = np.ones((1, 16 * gates, 16), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    values = tensors(to_fp16(model, ()))
+    assert values["n"].dtype == HALF
+    assert values.get("i", values["r"]).producer().inputs[0].dtype == dtype

@@ -96,12 +96,16 @@ def test_integer_products_equal_onnx_reference(kind, bias):
         np.testing.assert_allclose(opened(inputs)["y"], expected, atol=1e-4, rtol=1e-4)
 
 
-def test_faint_and_dead_channels_keep_a_positive_scale():
+def test_faint_and_dead_channels_keep_a_scale_with_a_reciprocal():
     graph = Builder()
     graph.op("MatMul", "x", np.ones((16, 3)) * [0, 1e-7, 1], name="y")
     int8 = quantised(graph.model({"x": (4, 16)}, {"y": (4, 3)}), feeds((4, 16), 2))
     scales = [value for name, value in tensors(int8).items() if name.endswith("/scale")]
-    assert [(scale.const_value.numpy() > 0).all() for scale in scales] == [True, True]
+    assert [scale.dtype for scale in scales] == [onnx.TensorProto.FLOAT16] * 2
+    for scale in (scale.const_value.numpy() for scale in scales):
+        assert (scale >= np.finfo(np.float16).tiny).all() and np.isfinite(
+            np.reciprocal(scale)
+        ).all()
     assert np.isfinite(open_integer(int8)(feeds((4, 16), 1)[0])["y"]).all()
 
 

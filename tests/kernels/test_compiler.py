@@ -128,10 +128,22 @@ def test_the_cache_is_used_and_mends_itself(tmp_path, monkeypatch):
     assert str(Path(compiler.__file__).parent).encode() not in first[0].cubin
 
 
+def test_a_boards_code_is_no_newer_than_its_oldest_driver(dump, monkeypatch, tmp_path):
+    if not compiler.board_assembler(87):
+        pytest.skip("NVIDIA's assemblers are not installed")
+    monkeypatch.setenv("EDGEBIO_CACHE", str(tmp_path))
+    monkeypatch.setattr(compiler, "_MAX_WORKERS", 1)
+    # CUDA 12.6 does not know SM 120, so the last job shows that one leaves nothing to the next.
+    thor, orin, _ = compile_kernels([(QUICK, 110), (QUICK, 87), (QUICK, 120)])
+    for binary, release in (orin, r"12\.?6"), (thor, r"13\.?0"):
+        assert re.search(rf"toolkit={release},", dump(binary, "cuobjdump", "-elf"))
+
+
 def test_what_cannot_be_compiled_says_why(monkeypatch):
     with pytest.raises(MissingError, match="SM 80 or later"):
         compile_kernels([(QUICK, 75)])
     monkeypatch.delenv("TRITON_PTXAS_BLACKWELL_PATH", raising=False)
     monkeypatch.setattr(metadata, "version", lambda name: "3.6.0")
-    with pytest.raises(MissingError, match=r"Triton 3\.7 or later"):
+    monkeypatch.setattr(compiler, "board_assembler", lambda sm: None)
+    with pytest.raises(MissingError, match=r"pip install 'nvidia-cuda-nvcc==13\.0\.\*'"):
         compile_kernels([(QUICK, 110)])

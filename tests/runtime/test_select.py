@@ -6,8 +6,10 @@ import pytest
 from edgebio import InputError, MissingError, Pipeline
 from edgebio.export.engine import build_engine
 from edgebio.hardware import driver
+from edgebio.hardware.jetson import Board
 from edgebio.runtime import select
 from tests.board.board import need_no_driver, open_board
+from tests.hardware.boards import write_board
 
 LOAD = """
 import sys, edgebio
@@ -74,6 +76,21 @@ def test_a_jetson_never_falls_to_the_cpu(board, monkeypatch):
     monkeypatch.setattr("edgebio.engine.library.find_tensorrt", lambda: None)
     with pytest.raises(MissingError, match="--system-site-packages"):
         Pipeline.load(board.bundle)
+
+
+@pytest.mark.parametrize("status", [None, 34, 100], ids=["no library", "a stub", "no device"])
+def test_a_jetson_without_its_driver_is_an_error(board, monkeypatch, tmp_path, status):
+    write_board(tmp_path / "root", "orin-nano")
+    found = Board.find(tmp_path / "root")
+    monkeypatch.setattr(Board, "find", lambda: found)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    if status:
+        board.driver.init_status = status
+    else:
+        monkeypatch.setattr(select, "find_gpu", lambda: None)
+    with pytest.raises(MissingError, match="its driver has not loaded"):
+        Pipeline.load(board.bundle)
+    assert Pipeline.load(board.bundle, device="cpu").backend.device == "cpu"
 
 
 def test_a_stale_engine_is_an_error_even_where_torch_would_do(board):

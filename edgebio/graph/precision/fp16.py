@@ -6,9 +6,20 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from edgebio.graph.edit import initializer, key, new_node, operands, serialise, with_shapes
+from edgebio.graph.edit import (
+    initializer,
+    is_scaled_gemm,
+    key,
+    new_node,
+    operands,
+    serialise,
+    with_shapes,
+)
 
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+_FLOAT_CONSTANTS = frozenset(("Celu", "GRU", "IsInf", "LSTM", "RNN"))
+"""TensorRT 10.3's parser builds these, and a scaled `Gemm`, with float32 constants of its own. A
+strongly typed network then refuses them in FP16."""
 
 
 def to_fp16(model: onnx.ModelProto, blocked: Collection[str]) -> onnx.ModelProto:
@@ -61,6 +72,8 @@ def _halvable(node: ir.Node, model: ir.Model) -> tuple[list[int], list[int]]:
     """Which inputs and outputs change type if the node runs in FP16; none if it cannot."""
     typed = all(value.dtype for value in (*operands(node), *node.outputs) if value.name)
     if not typed or not onnx.defs.has(node.op_type, node.domain):
+        return [], []
+    if node.op_type in _FLOAT_CONSTANTS or is_scaled_gemm(node):
         return [], []
     schema = onnx.defs.get_schema(node.op_type, model.opset_imports[""], node.domain)
 

@@ -66,7 +66,11 @@ def _channel_peaks(value: ir.Value, axis: int) -> Array:
 
 
 def _scale(limit: Array, dtype: np.dtype[np.generic]) -> Array:
-    """Rounded up, so that it is never zero and the limit never passes `LEVELS`."""
-    exact = np.maximum(limit / LEVELS, 1e-20)
+    """Rounded up, so that the limit never passes `LEVELS`.
+
+    It is never subnormal either: a GPU may flush that to zero, or overflow on its reciprocal.
+    """
+    least = 2.0**-14 if dtype == np.float16 else 1e-20
+    exact = np.maximum(limit / LEVELS, least)
     scale = np.asarray(exact, dtype)
     return np.where(scale < exact, np.nextafter(scale, np.asarray(np.inf, dtype)), scale)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx
 import onnx_ir as ir
 
-from edgebio.graph.edit import key, operands, sizes, with_shapes
+from edgebio.graph.edit import is_scaled_gemm, key, operands, sizes, with_shapes
 
 _TRANSFORMS = ("/poc/", "/dft/")
 """In the names of nodes whose constant is a Fourier matrix, and not a weight."""
@@ -58,7 +58,7 @@ def _channel_axis(node: ir.Node) -> int | None:
         return None
     if node.op_type == "Conv":
         return 0
-    plain = all(node.attributes.get_float(name, 1) == 1 for name in ("alpha", "beta"))
+    plain = not is_scaled_gemm(node)
     matrices = len(sizes(parameters[0])) == 2 and len(sizes(source)) >= 2
     return 1 - node.attributes.get_int("transB", 0) if plain and matrices else None
 

@@ -1,0 +1,102 @@
+"""Build every precision and attention form of a bundle, and run each on its references."""
+
+import shutil
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Literal
+
+from edgebio.bundle.folder import MANIFEST, Bundle
+from edgebio.bundle.manifest import MODEL, Attention, Graph, Precision
+from edgebio.bundle.selftest import LOOSEST, self_test
+from edgebio.child import isolated
+from edgebio.engine.build import NO_PLUGINS_IN_RTX, Builder, open_builder
+from edgebio.engine.cache import graphs_for
+from edgebio.engine.library import require_tensorrt
+from edgebio.engine.recipe import BuildRecipe
+from edgebio.engine.record import Engine
+from edgebio.errors import EdgebioError
+from edgebio.files import cache_folder
+from edgebio.progress import log
+from edgebio.runtime.engine_check import check_engine, median_ms
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One network's engine on its reference cases."""
+
+    precision: Precision
+    error: float
+    tolerance: float
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class Form:
+    """One precision and attention of the main network, with the helpers that run beside it."""
+
+    precision: Precision
+    attention: Attention
+    status: Literal["passed", "failed", "built, not run", "skipped"]
+    cause: str | None = None
+    build_s: float | None = None
+    networks: dict[str, Measured] = field(default_factory=dict)
+
+
+def try_forms(bundle: Bundle) -> list[Form]:
+    """Each form's outcome. They are built in a copy, so the engines that serve stay as they are."""
+    graphs = bundle.manifest.networks[MODEL].graphs
+    scratch = cache_folder("doctor")  # Not /tmp, which can be memory that the builder needs.
+    scratch.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=scratch) as folder:
+        try:
+            copy = _copy(bundle, Path(folder))
+            with open_builder(copy, BuildRecipe(), check_engine) as builder:
+                return [_try_form(copy, builder, graph) for graph in graphs]
+        except (EdgebioError, OSError) as error:
+            cause = str(error)
+            return [Form(graph.precision, graph.attention, "failed", cause) for graph in graphs]
+
+
+def _copy(bundle: Bundle, root: Path) -> Bundle:
+    shutil.copyfile(bundle.root / MANIFEST, root / MANIFEST)
+    for file in bundle.manifest.files:
+        source = bundle.path(file)
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, root / file)
+    return Bundle.open(root)
+
+
+def _try_form(bundle: Bundle, builder: Builder, graph: Graph) -> Form:
+    outcome = partial(Form, graph.precision, graph.attention)
+    if graph.attention == "plugin" and require_tensorrt().rtx:
+        return outcome("skipped", NO_PLUGINS_IN_RTX)
+    start, seconds = perf_counter(), None
+    try:
+        engine = builder.compile(graph.precision, graph.attention)
+        seconds = round(perf_counter() - start, 1)
+        if builder.target.gpu is None:
+            return outcome("built, not run", None, seconds)
+        log.info("Running the %s %s engine", graph.precision, graph.attention)
+        return outcome("passed", None, seconds, isolated("the engine", _measure, bundle, engine))
+    except (EdgebioError, OSError) as error:
+        return outcome("failed", str(error).replace(str(bundle.root), "BUNDLE"), seconds)
+
+
+def _measure(bundle: Bundle, engine: Engine) -> dict[str, Measured]:
+    """Runs in a child, since a faulty kernel ruins its process. Opening checks the crop kernels."""
+    from edgebio.runtime.tensorrt import open_engine
+
+    with closing(open_engine(bundle, engine)) as backend:
+        return {
+            name: Measured(
+                graph.precision,
+                self_test(bundle, name, partial(backend.run, name), graph.tolerance),
+                min(graph.tolerance, LOOSEST),
+                median_ms(backend, bundle, name),
+            )
+            for name, graph in graphs_for(bundle, engine.precision, engine.attention).items()
+        }
