@@ -27,7 +27,7 @@ class Budget(Record, frozen=True):
 BUDGETS = {"fp32": Budget(0.999, 0.999), "fp16": Budget(0.999, 0.999), "int8": Budget()}
 
 
-class Decisions(Record, frozen=True):
+class Decisions(Record, frozen=True, omit_defaults=True):
     """One kind of comparison, decided both in FP32 and at the lower precision."""
 
     genuine_pairs: int

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+from msgspec.structs import replace
 
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.gates import GateResult
@@ -34,6 +35,9 @@ from edgebio.progress import log, track
 _USUAL = TOLERANCE["int8"] / 1.5
 _WORST = 0.8 * LOOSEST
 """Errors on the reference cases: the most that the usual tolerance covers, and the most of all."""
+
+_ROOM = (2, 4, 8)
+"""Where only a foreign model's worst sample misses the budget, its peaks may have been clipped."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,15 @@ def quantise(
     limits = clip_limits(half, measured_tensors(layers), samples, recipe.method, recipe.percentile)
     verdicts: list[GateResult] = []
 
-    def attempt(in_float: Sequence[Layer]) -> Quantised | None:
+    metric = ErrorMetric([outputs for _, outputs in cases])
+    raw = bundle.manifest.networks[network].role == "raw"
+
+    def attempt(in_float: Sequence[Layer], room: float = 1) -> Quantised | None:
         kept = [layer for layer in layers if layer not in in_float]
-        model = to_int8(half, kept, limits)
+        model = to_int8(half, kept, {name: room * limit for name, limit in limits.items()})
         verdicts.append(judge(model))
+        if raw and verdicts[-1].passed:
+            verdicts[-1] = _with_own_samples(verdicts[-1], model, cases, metric)
         log.info("%d of %d layers in INT8: %s", len(kept), len(layers), verdicts[-1].summary())
         if not verdicts[-1].passed:
             return None
@@ -96,8 +105,13 @@ def quantise(
 
     if whole := attempt([]):
         return whole
-    few = ranking_cases(cases)
-    metric, harm = ErrorMetric([outputs for _, outputs in cases]), {}
+    for room in _ROOM if raw else ():
+        if verdicts[-1].mean_cosine < recipe.int8.mean_cosine:
+            break
+        log.info("Widening every range %d times, for the samples with rare peaks", room)
+        if whole := attempt([], room):
+            return whole
+    few, harm = ranking_cases(cases), {}
     for layer in track(layers, f"Ranking the {network}'s layers by sensitivity"):
         run = OPENERS[verdicts[0].ran_on](to_int8(half, [layer], limits))
         harm[layer] = sum(1 - metric.cosine(run(inputs), exact) for inputs, exact in few)
@@ -106,6 +120,18 @@ def quantise(
         return partly
     cause = "; ".join(verdicts[-1].misses) or "it fails the self-test on the reference inputs"
     raise CheckError(f"even with one layer in INT8, {cause}")
+
+
+def _with_own_samples(
+    verdict: GateResult, model: onnx.ModelProto, cases: Sequence[Case], metric: ErrorMetric
+) -> GateResult:
+    """The samples that set the scales cannot earn a pass, but one that is clipped can lose it."""
+    runs = (opener(model) for opener in OPENERS.values())
+    lowest = min(metric.cosine(run(inputs), exact) for run in runs for inputs, exact in cases)
+    if lowest >= (limit := verdict.budget.min_cosine):
+        return verdict
+    miss = f"a sample that set the scales has a cosine of {lowest:.5f}, and {limit} is needed"
+    return replace(verdict, passed=False, misses=(miss,))
 
 
 def _self_tested(

@@ -49,9 +49,8 @@ class Form:
 def try_forms(bundle: Bundle) -> list[Form]:
     """Each form's outcome. They are built in a copy, so the engines that serve stay as they are."""
     graphs = bundle.manifest.networks[MODEL].graphs
-    scratch = cache_folder("doctor")  # Not /tmp, which can be memory that the builder needs.
-    scratch.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=scratch) as folder:
+    # Not in /tmp, which can be memory that the builder needs.
+    with TemporaryDirectory(dir=cache_folder("doctor")) as folder:
         try:
             copy = _copy(bundle, Path(folder))
             with open_builder(copy, BuildRecipe(), check_engine) as builder:

@@ -19,7 +19,7 @@ def write_report(diagnosis: Diagnosis, root: Path, out: Path) -> dict[str, Any]:
     Paths lose their folders, which may be named after people.
     """
     _check_target(out)
-    found = asdict(diagnosis) | {"bundle": None, "forms": []}
+    found: dict[str, Any] = asdict(diagnosis) | {"bundle": None, "forms": []}
     found["versions"]["edgebio"] = metadata.version("edgebio")
     # With a package that does not load, that is the finding, and nothing could be built.
     if ("packages", "failed") not in ((check.name, check.status) for check in diagnosis.checks):

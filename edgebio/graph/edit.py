@@ -44,7 +44,7 @@ class Builder:
         self.nodes.append(ir.node("Split", [tensor], options, name=names[0], outputs=outputs))
         return outputs
 
-    def reshape(self, tensor: ir.Value, *shape: int, name: str = "") -> ir.Value:
+    def reshape(self, tensor: ir.Value | None, *shape: int, name: str = "") -> ir.Value:
         return self.op("Reshape", tensor, shape, name=name)
 
     def linear(self, rows: ir.Value, weight: Array, bias: Array, name: str) -> ir.Value:

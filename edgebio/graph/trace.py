@@ -1,8 +1,10 @@
 """From a PyTorch module to an ONNX graph."""
 
+import io
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import onnx
 import torch
@@ -16,10 +18,7 @@ def trace(
     module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], outputs: Sequence[str]
 ) -> onnx.ModelProto:
     """The module at the shapes of these inputs, in order. `prepare` makes it fit to build."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        # They concern PyTorch's own internals, and the reference outputs check the result.
-        warnings.simplefilter("ignore")
+    with _quietly():
         program = torch.export.export(module, tuple(inputs.values()))
         if table := real_decompositions(program):
             program = program.run_decompositions(table)
@@ -31,3 +30,20 @@ def trace(
         value.name = name
     NameFixPass()(converted.model)
     return converted.model_proto
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """PyTorch warns of its own internals, and prints whole graphs beside an error."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.selftest import TOLERANCE, load_cases, self_test
+from edgebio.bundle.selftest import TOLERANCE, load_cases, relative_error, self_test
 from edgebio.calibration.calibrate import calibrate
 from edgebio.errors import CheckError, InputError
 from edgebio.export.model import export
@@ -59,7 +59,7 @@ def test_a_model_that_ignores_its_input_is_not_published(tmp_path):
     assert not (tmp_path / "bundle").exists()
 
 
-@pytest.mark.parametrize("peaks", [(60, -60), (200, 0)])
+@pytest.mark.parametrize("peaks", [(60, -60), (61, -60), (70, 0)])
 def test_int8_on_signals_with_rare_peaks_keeps_the_usual_tolerance(tmp_path, peaks):
     text = "g (float[1,4,4096] x) => (float[1,4,4094] y) { y = Conv(x, w) }"
     signal = noise(60, 4, 4096)
@@ -67,9 +67,9 @@ def test_int8_on_signals_with_rare_peaks_keeps_the_usual_tolerance(tmp_path, pea
     np.save(samples := tmp_path / "samples.npy", signal)
     source = saved(tmp_path, text, w=noise(4, 4, 3))
     bundle = export(source, tmp_path / "bundle", samples=samples)
-    # The sample with the peaks may set the scales or be judged, and is clipped either way.
-    np.save(samples, signal[1:])
     assert calibrate(bundle, samples)["int8"].int8_share == 1
     assert bundle.graph("model", "int8").tolerance == TOLERANCE["int8"]
     assert len(list(bundle.root.glob("reference/*"))) == 1
     assert_discerning(bundle)
+    exact, found = (open_graph(bundle, "model", p)({"x": signal[:1]}) for p in ("fp32", "int8"))
+    assert 1 - relative_error(found, exact) ** 2 / 2 >= 0.95

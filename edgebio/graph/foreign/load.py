@@ -12,6 +12,7 @@ from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import Case, Inference, Tensors
 from edgebio.errors import InputError
 from edgebio.graph.foreign.onnx_file import read_onnx
+from edgebio.graph.foreign.phase import check_phases, onnx_phases, probe_count
 from edgebio.graph.foreign.reference import run_original, seeded_inputs
 from edgebio.graph.foreign.refusal import refusing
 from edgebio.graph.foreign.samples import some_samples
@@ -37,11 +38,13 @@ def load_foreign(
     For a model of one input, `faces` take the place of those.
     """
     open_original: Callable[[], Inference]
+    phases: Inference
     if source.suffix.lower() == ".pt2":
         from edgebio.graph.foreign.pt2 import Program
 
         program = Program(source, shapes or {})
         inputs, convert, open_original = program.inputs, program.to_onnx, lambda: program.run
+        phases = program.phases
     elif source.suffix.lower() == ".onnx":
         original = read_onnx(source, shapes or {})
         refuse_training(original)
@@ -50,6 +53,7 @@ def load_foreign(
             original = to_float32(original, HALVES)
         inputs = interface(original.graph.input)
         convert, open_original = lambda: original, lambda: run_original(original)
+        phases = onnx_phases(original)
     else:
         raise InputError(
             f"{source}: only .onnx and .pt2 models are read, since PyTorch's other files are "
@@ -63,11 +67,15 @@ def load_foreign(
         model = prepare(convert())
         check_buildable(model)
         # Restamping a newer opset can leave a type that the operator did not yet take.
-        open_session(model.SerializeToString())
+        converted = open_session(model.SerializeToString())
     with refusing(f"{source} does not run", "Check --shape and --samples"):
         run = open_original()
         cases = [(_as_float32(feed), _as_float32(run(feed))) for feed in feeds]
     _resolve_outputs(model, cases)
+    if _takes_angles(model):
+        probes = seeded_inputs(inputs, samples, probe_count(inputs))
+        with refusing(f"{source} does not run", "Check --shape and --samples"):
+            check_phases(lambda feed: converted(_as_float32(feed)), run, phases, probes)
     return model, cases
 
 
@@ -75,6 +83,14 @@ def fit_to_samples(draft: Draft, samples: Path | None) -> None:
     """Make the FP16 graph hold on the user's samples, which noise does not resemble."""
     if samples:
         add_fp16(draft, MODEL, some_samples(samples, draft.manifest.networks[MODEL].inputs))
+
+
+def _takes_angles(model: onnx.ModelProto) -> bool:
+    """Whether a function with a branch cut, or the sign that chooses its side, meets a spectrum."""
+    nodes = model.graph.node
+    return any(n.op_type in ("Atan", "Less") for n in nodes) and any(
+        "/dft/" in n.name for n in nodes
+    )
 
 
 def _as_float32(tensors: Tensors) -> Tensors:

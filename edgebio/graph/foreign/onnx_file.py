@@ -12,6 +12,7 @@ from edgebio.errors import InputError
 from edgebio.graph.edit import operands
 from edgebio.graph.foreign.refusal import check_size, refusing
 from edgebio.graph.lowering.dequantise import dequantise_weights
+from edgebio.graph.lowering.legacy import repair_legacy
 from edgebio.graph.lowering.shapes import Shapes, dimensions, resize, resolve_shapes
 from edgebio.graph.lowering.supported import check_standard
 
@@ -41,7 +42,7 @@ def read_onnx(path: Path, shapes: Shapes) -> onnx.ModelProto:
         else ["?"] * len(shapes.get(value.name, (0,)))
         for value in model.graph.input
     }
-    return resize(model, resolve_shapes(declared, shapes))
+    return repair_legacy(resize(model, resolve_shapes(declared, shapes)))
 
 
 def _load_external(path: Path, model: onnx.ModelProto) -> None:

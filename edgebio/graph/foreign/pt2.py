@@ -1,22 +1,29 @@
 """A `.pt2` at fixed shapes: run in PyTorch for reference, and converted to ONNX."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
+from torch.utils._pytree import tree_map_only
 
 from edgebio.bundle.manifest import Tensor
 from edgebio.bundle.selftest import Tensors
 from edgebio.errors import InputError
 from edgebio.graph.foreign.pt2_archive import DTYPES, Json, read_archive
-from edgebio.graph.foreign.pt2_graph import run_graph, widened
+from edgebio.graph.foreign.pt2_graph import Function, run_graph, tensor_names, widened
+from edgebio.graph.foreign.pt2_trace import Tracing
 from edgebio.graph.foreign.refusal import refusing
 from edgebio.graph.lowering.shapes import Shapes, resolve_shapes
 from edgebio.graph.trace import trace
 
 _SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)")
+_BRANCHED = frozenset(
+    "acos acosh asin atanh log log10 log1p log2 pow rsqrt sqrt".split()  # noqa: SIM905
+)
+"""Functions of a complex number that jump where it crosses the real axis, as its angle does."""
 
 
 class Program(torch.nn.Module):
@@ -36,17 +43,7 @@ class Program(torch.nn.Module):
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        given = iter(tensors)
-        inputs = []
-        for source, item, is_complex in self._slots:
-            if source == "input":
-                item = next(given).clone()
-            elif source == "buffer":
-                item = self.get_buffer(item)
-            inputs.append(torch.complex(item[..., 0], item[..., 1]) if is_complex else item)
-        results = run_graph(self._graph, inputs)
-        outputs = (results[index] for index in self._outputs.values())
-        return tuple(torch.stack([y.real, y.imag], -1) if y.is_complex() else y for y in outputs)
+        return self._outputs_of(run_graph(self._graph, self._inputs_of(tensors)))
 
     def run(self, inputs: Tensors) -> Tensors:
         """The program's own outputs."""
@@ -59,10 +56,46 @@ class Program(torch.nn.Module):
         examples = {
             t.name: torch.zeros(t.shape, dtype=getattr(torch, t.dtype)) for t in self.inputs
         }
-        return trace(self, examples, list(self._outputs))
+        return trace(_Traceable(self), examples, list(self._outputs))
+
+    def phases(self, inputs: Tensors) -> Tensors:
+        """Each angle that the program computes, by the name of its node."""
+        found = {}
+
+        def watch(node: Json, function: Function, args: list[Any], kwargs: Json) -> Any:
+            result = function(*args, **kwargs)
+            name, kind = next(tensor_names(node["outputs"]), ""), node["target"].split(".")[-2]
+            if kind in ("angle", "atan2", "arctan2"):
+                found[name] = result.numpy().copy()
+            elif kind in _BRANCHED and torch.as_tensor(args[0]).is_complex():
+                found[name] = torch.as_tensor(args[0]).angle().numpy()
+            return result
+
+        tensors = [torch.from_numpy(inputs[tensor.name]) for tensor in self.inputs]
+        run_graph(self._graph, self._inputs_of(tensors), watch)
+        return found
+
+    def traced(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        """`forward`, in the operators that the ONNX exporter can take."""
+        tracing = Tracing(self._graph)
+        inputs = list(map(tracing.given, self._graph["inputs"], self._inputs_of(tensors)))
+        results = run_graph(self._graph, inputs, tracing)
+        return self._outputs_of(tree_map_only(torch.Tensor, tracing.lifted, results))
+
+    def _inputs_of(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
+        given, inputs = iter(tensors), []
+        for source, item, is_complex in self._slots:
+            if source == "input":
+                item = next(given).clone()
+            inputs.append(torch.complex(item[..., 0], item[..., 1]) if is_complex else item)
+        return inputs
+
+    def _outputs_of(self, results: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+        outputs = (results[index] for index in self._outputs.values())
+        return tuple(torch.stack([y.real, y.imag], -1) if y.is_complex() else y for y in outputs)
 
     def _slot(self, spec: Json, weights: dict[str, torch.Tensor]) -> tuple[str, Any, bool]:
-        """Where one of the graph's inputs comes from, and whether it is complex."""
+        """Where one of the graph's inputs comes from, and whether it arrives as real pairs."""
         ((kind, item),) = spec.items()
         if kind == "constant_input":
             return "constant", None, False
@@ -70,11 +103,19 @@ class Program(torch.nn.Module):
             meta = self._graph["tensor_values"][item["arg"]["as_tensor"]["name"]]
             return "input", None, DTYPES[meta["dtype"]].is_complex
         weight = weights[item[f"{kind}_name"]]
-        weight = weight.to(widened(weight.dtype))
-        # PyTorch writes names into source code that it runs, so the file's are not passed on.
-        name = f"weight_{len(self._buffers)}"
-        self.register_buffer(name, torch.view_as_real(weight) if weight.is_complex() else weight)
-        return "buffer", name, weight.is_complex()
+        return "weight", weight.to(widened(weight.dtype)), False
+
+
+class _Traceable(torch.nn.Module):
+    """Holds no weights by name, since PyTorch writes such names into source code that it runs."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._traced = program.traced
+        self.eval()
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self._traced(tensors)
 
 
 def _inputs(stored: Json, shapes: Shapes) -> tuple[Tensor, ...]:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,10 @@ import torch
 
 from edgebio.errors import InputError
 from edgebio.graph.foreign.pt2_archive import DTYPES, Json
+
+Function = Callable[..., Any]
+Call = Callable[[Json, Function, list[Any], Json], Any]
+"""Calls a node's function with its positional and its named arguments."""
 
 _ARITHMETIC = "add sub mul floordiv truediv mod pow neg pos eq ne lt le gt ge and_ or_"
 _SYMBOLIC = "sym_int sym_float sym_min sym_max sym_not sym_ite sym_sqrt"
@@ -36,20 +40,33 @@ _MEMORY_FORMATS = (
 )
 
 
-def run_graph(graph: Json, inputs: Sequence[Any]) -> list[Any]:
+def _plainly(_: Json, function: Function, args: list[Any], kwargs: Json) -> Any:
+    return function(*args, **kwargs)
+
+
+def run_graph(graph: Json, inputs: Sequence[Any], call: Call = _plainly) -> list[Any]:
     """The graph's outputs, computed on the CPU with half precision widened to float32."""
     values: dict[str, Any] = {}
     _bind(graph["inputs"], inputs, values)
     for node in graph["nodes"]:
-        named = [(item, _read(item["arg"], values)) for item in node["inputs"]]
+        named = [(item, _read(item["arg"], values, call)) for item in node["inputs"]]
         _refuse_training(node, {item["name"]: value for item, value in named})
-        result = _function(node)(
-            *(value for item, value in named if item.get("kind") != 2),
-            **{item["name"]: value for item, value in named if item.get("kind") == 2},
+        result = call(
+            node,
+            function_of(node),
+            [value for item, value in named if item.get("kind") != 2],
+            {item["name"]: value for item, value in named if item.get("kind") == 2},
         )
         listed = isinstance(result, list | tuple) and "as_tensors" not in node["outputs"][0]
         _bind(node["outputs"], result if listed else [result], values)
-    return [_read(output, values) for output in graph["outputs"]]
+    return [_read(output, values, call) for output in graph["outputs"]]
+
+
+def tensor_names(arguments: Json | list[Json]) -> Iterator[str]:
+    """The tensors that a node's arguments or outputs name."""
+    for argument in arguments if isinstance(arguments, list) else [arguments]:
+        single = [argument["as_tensor"]] if "as_tensor" in argument else []
+        yield from (tensor["name"] for tensor in argument.get("as_tensors", single))
 
 
 def widened(dtype: torch.dtype) -> torch.dtype:
@@ -58,7 +75,8 @@ def widened(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32) if inexact else dtype
 
 
-def _function(node: Json) -> Callable[..., Any]:
+def function_of(node: Json) -> Function:
+    """The operator that a node calls, if it is one that may be called."""
     if node["target"] in _FUNCTIONS:
         return _FUNCTIONS[node["target"]]
     match node["target"].split("."):
@@ -83,7 +101,7 @@ def _refuse_training(node: Json, arguments: dict[str, Any]) -> None:
         )
 
 
-def _read(argument: Json, values: dict[str, Any]) -> Any:
+def _read(argument: Json, values: dict[str, Any], call: Call) -> Any:
     ((kind, item),) = argument.items()
     match kind:
         case "as_none":
@@ -107,7 +125,7 @@ def _read(argument: Json, values: dict[str, Any]) -> Any:
         case "as_name":
             return values[item]
         case "as_sym_int" | "as_sym_float" | "as_sym_bool" | "as_optional_tensor":
-            return _read(item, values)
+            return _read(item, values, call)
         case (
             "as_floats"
             | "as_tensors"
@@ -116,7 +134,7 @@ def _read(argument: Json, values: dict[str, Any]) -> Any:
             | "as_sym_bools"
             | "as_optional_tensors"
         ):
-            return [_read({kind[:-1]: element}, values) for element in item]
+            return [_read({kind[:-1]: element}, values, call) for element in item]
         case "as_scalar_type":
             return widened(DTYPES[item])
         case "as_device":
@@ -126,7 +144,7 @@ def _read(argument: Json, values: dict[str, Any]) -> Any:
         case "as_memory_format":
             return _MEMORY_FORMATS[item]
         case "as_graph":
-            return partial(run_graph, item["graph"])
+            return partial(run_graph, item["graph"], call=call)
     raise ValueError(f"an argument of kind {kind} is not plain data")
 
 

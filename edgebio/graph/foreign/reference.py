@@ -18,7 +18,9 @@ from edgebio.graph.session import open_session
 CASES = 3
 
 
-def seeded_inputs(inputs: Sequence[Tensor], samples: Path | None) -> list[Tensors]:
+def seeded_inputs(
+    inputs: Sequence[Tensor], samples: Path | None, count: int = CASES
+) -> list[Tensors]:
     """Uniform noise in 0..1, or over the samples' range.
 
     Samples may be pictures of people, so only each input's least and greatest value is taken.
@@ -29,7 +31,7 @@ def seeded_inputs(inputs: Sequence[Tensor], samples: Path | None) -> list[Tensor
     def draw(tensor: Tensor) -> list[Array]:
         low = min((feed[tensor.name].min().item() for feed in feeds), default=0)
         high = max((feed[tensor.name].max().item() for feed in feeds), default=1)
-        size = (CASES, *tensor.shape)
+        size = (count, *tensor.shape)
         if np.dtype(tensor.dtype).kind == "f":
             noise: Array = random.uniform(low, high, size).astype(np.float32)
         else:
@@ -37,7 +39,7 @@ def seeded_inputs(inputs: Sequence[Tensor], samples: Path | None) -> list[Tensor
         return [np.asarray(case, tensor.dtype) for case in noise]
 
     drawn = {tensor.name: draw(tensor) for tensor in inputs}
-    return [{name: cases[index] for name, cases in drawn.items()} for index in range(CASES)]
+    return [{name: cases[index] for name, cases in drawn.items()} for index in range(count)]
 
 
 def run_original(model: onnx.ModelProto) -> Inference:

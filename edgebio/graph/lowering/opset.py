@@ -5,6 +5,7 @@ import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
 
+from edgebio.errors import InputError
 from edgebio.graph.edit import IR_VERSION, OPSET, with_shapes
 
 # TensorRT lacks the first two. The last changed its meaning in 21, and ONNX refuses the older one.
@@ -27,7 +28,15 @@ def to_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         if len(model.graph.node) == len(typed.graph.node):
             break
     if version < OPSET:
-        model = onnx.version_converter.convert_version(model, OPSET)
+        try:
+            model = onnx.version_converter.convert_version(model, OPSET)
+        except (RuntimeError, onnx.version_converter.ConvertError) as error:
+            # The reason follows the text of a C++ assertion.
+            reason = " ".join(str(error).rpartition("failed: ")[2].split()).rstrip(".")
+            raise InputError(
+                f"the model's opset {version} cannot be raised to {OPSET} ({reason}). "
+                "Export it again at opset 13 or later"
+            ) from None
     elif version > OPSET:
         # ONNX's converter seldom goes down. Later versions of an operator only add types and
         # optional attributes, and the reference outputs catch any that did more.

@@ -7,10 +7,12 @@ from edgebio.graph.edit import OPSET
 from edgebio.graph.lowering.batch_norm import fold_batch_norm
 from edgebio.graph.lowering.complex_pairs import split_pairs
 from edgebio.graph.lowering.dft import lower_dft
+from edgebio.graph.lowering.einsum import lower_einsum
 from edgebio.graph.lowering.float32 import DOUBLES, HALVES, to_float32
 from edgebio.graph.lowering.last_axis import drop_last_axis
 from edgebio.graph.lowering.layer_norm import fuse_layer_norm
 from edgebio.graph.lowering.opset import to_opset
+from edgebio.graph.lowering.overlap_add import lower_overlap_add
 from edgebio.graph.lowering.simplify import simplify
 from edgebio.graph.lowering.supported import check_standard
 from edgebio.graph.lowering.zero_parts import drop_zero_parts
@@ -21,7 +23,7 @@ def prepare(model: onnx.ModelProto) -> onnx.ModelProto:
     model = to_opset(model)
     check_standard(model, OPSET)
     model = to_float32(model, (*HALVES, *DOUBLES))
-    steps = [simplify, fold_batch_norm, fuse_layer_norm]
+    steps = [simplify, fold_batch_norm, fuse_layer_norm, lower_einsum, lower_overlap_add]
     if any(node.op_type in ("DFT", "STFT") for node in ir.from_proto(model).graph.all_nodes()):
         steps += [lower_dft, split_pairs, simplify, drop_zero_parts, drop_last_axis]
     for step in steps:

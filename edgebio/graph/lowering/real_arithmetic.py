@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
+from edgebio.graph.lowering.complex_functions import FUNCTIONS
+
 Operator = Callable[..., Any]
 
 _LINEAR = """
@@ -35,11 +37,7 @@ def real_decompositions(program: torch.export.ExportedProgram) -> dict[Any, Oper
         "addmm": lambda _, bias, a, b, beta=1, alpha=1: beta * bias + alpha * (a @ b),
         "div": lambda _, z, w: _quotient(z, w),
         "reciprocal": lambda _, z: _quotient(1, z),
-        "exp": lambda _, z: torch.polar(z.real.exp(), z.imag),
-        "log": lambda _, z: torch.complex(z.abs().log(), z.angle()),
-        "pow": lambda _, z, n: torch.polar(z.abs() ** n, z.angle() * n),
-        "sqrt": lambda _, z: z**0.5,
-        "sgn": lambda _, z: z / torch.where(z.abs() == 0, 1, z.abs()),
+        **{name: partial(_function, function) for name, function in FUNCTIONS.items()},
         "angle": lambda _, z: _angle(z.imag, z.real),
         "slice_scatter": _assigned,
         "_to_copy": _converted,
@@ -49,7 +47,11 @@ def real_decompositions(program: torch.export.ExportedProgram) -> dict[Any, Oper
         packet = getattr(torch.ops.aten, name)
         overloads = (getattr(packet, overload) for overload in packet.overloads())
         table |= {op: partial(rule, op) for op in overloads if _is_kernel(op)}
-    table = {op: partial(_if_complex, rule) for op, rule in table.items()}
+    # Even of a real tensor, a transform is made of complex steps, such as padding.
+    table = {
+        op: rule if op.name().startswith("aten::fft_") else partial(_if_complex, rule)
+        for op, rule in table.items()
+    }
     # These act on parts: the imaginary one of a lazy conjugate, and a phase written out.
     return table | {
         torch.ops.aten._neg_view.default: torch.neg,
@@ -70,6 +72,10 @@ def _any_complex(tree: Any) -> bool:
     return any(
         isinstance(d, complex) or (isinstance(d, torch.dtype) and d.is_complex) for d in dtypes
     )
+
+
+def _function(function: Operator, _: Operator, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def _parts(z: Any) -> tuple[Any, Any]:

@@ -126,7 +126,11 @@ class _Lowering:
         source = self.bytes[node.input[0]]
         levels, scales = self._weight(node.input[1])
         levels = levels.T if _attributes(node).get("transB") else levels
-        weight, scale, zero = self._weight_names(node, levels, scales)
+        # For a stack of matrices, ONNX Runtime wants the column scales of each.
+        stacked = np.broadcast_to(scales, (*levels.shape[:-2], 1, len(scales)))
+        weight, scale, zero = self._weight_names(
+            node, levels, stacked if levels.ndim > 2 else scales
+        )
         rows = source.values
         if _attributes(node).get("transA"):
             rows = self._add("Transpose", [rows], f"{_key(node)}/rows", perm=[1, 0])

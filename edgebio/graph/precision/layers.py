@@ -39,8 +39,10 @@ def quantisable_layers(model: onnx.ModelProto) -> list[Layer]:
         if axis is None or any(part in (node.name or "") for part in _TRANSFORMS):
             continue
         (source, weight, *_), output = operands(node), node.outputs[0]
-        work = math.prod(sizes(output)) * math.prod(sizes(weight)) // sizes(weight)[axis]
         convolution = node.op_type == "Conv"
+        # A stack of matrices has one for each group of the activation.
+        summed = math.prod(sizes(weight)[0 if convolution else -2 :]) // sizes(weight)[axis]
+        work = math.prod(sizes(output)) * summed
         skip = _skip(output, depth) if convolution else None
         layers.append(Layer(key(node), str(source.name), axis, work, convolution, skip))
     return layers
@@ -59,8 +61,9 @@ def _channel_axis(node: ir.Node) -> int | None:
     if node.op_type == "Conv":
         return 0
     plain = not is_scaled_gemm(node)
-    matrices = len(sizes(parameters[0])) == 2 and len(sizes(source)) >= 2
-    return 1 - node.attributes.get_int("transB", 0) if plain and matrices else None
+    rank = len(sizes(parameters[0]))
+    matrices = min(rank, len(sizes(source))) >= 2
+    return rank - 1 - node.attributes.get_int("transB", 0) if plain and matrices else None
 
 
 def _skip(output: ir.Value, depth: dict[ir.Value, int]) -> tuple[str, str] | None:
