@@ -13,7 +13,7 @@ from edgebio.bundle.gates import Budget, Comparison, Decisions
 from edgebio.bundle.manifest import AGGREGATOR, RERANKER
 from edgebio.bundle.selftest import Inference
 from edgebio.bundle.thresholds import OperatingPoint
-from edgebio.calibration.sufficiency import STAND_IN_RATE
+from edgebio.calibration.sufficiency import STAND_IN_RATE, pairs_needed
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.pooling import pool
 from edgebio.runtime.matcher import NO_MATCH, Matcher
@@ -94,12 +94,11 @@ def compare(
 ) -> tuple[Decisions, list[str]]:
     """The 1:1 decisions that changed, and each limit that is broken there or in a 1:N search."""
     thresholds, higher = bundle.manifest.thresholds, set[OperatingPoint]()
+    quantile = np.quantile(exact.impostor, 1 - STAND_IN_RATE, method="midpoint")
+    verify = stand_in = OperatingPoint(float(quantile), STAND_IN_RATE)
     if deployed := (thresholds.still if probe == "still" else thresholds.video):
         verify = deployed.verify
         higher = {point for point in deployed.curve if point.threshold > verify.threshold}
-    else:
-        stand_in = np.quantile(exact.impostor, 1 - STAND_IN_RATE, method="midpoint")
-        verify = OperatingPoint(float(stand_in), STAND_IN_RATE)
     strangers, known = _changes(exact, found, verify.threshold)
     decisions = Decisions(
         genuine_pairs=len(known),
@@ -114,6 +113,10 @@ def compare(
         higher_thresholds=len({point.threshold for point in higher}),
     )
     misses = [*_misses(exact, found, verify, budget), *_eer_miss(exact, found, budget)]
+    # Where hardly a stranger comes near the threshold, their drift shows only at a lower one.
+    if pairs_needed(budget)[1] <= len(strangers) < pairs_needed(budget, verify.false_match_rate)[1]:
+        drift = _misses(exact, found, stand_in, budget)
+        misses += [f"at the stand-in threshold {stand_in.threshold:.4f}, {miss}" for miss in drift]
     searching = (
         f"at the 1:N threshold {point.threshold:.4f}, {miss}"
         for point in sorted(higher, key=lambda point: (point.threshold, point.false_match_rate))

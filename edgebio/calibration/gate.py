@@ -54,12 +54,9 @@ class Gate:
 
     def shortfall(self, budget: Budget, network: str = MODEL) -> str:
         """What the data lacks for judging a network by this budget; empty if it is enough."""
-        people, thresholds = self._group.people, self._reference.bundle.manifest.thresholds
-        if not people:
+        if not (people := self._group.people):
             return sample_shortfall(budget, len(self._exact))
-        if network == MODEL:
-            return face_shortfall(budget, thresholds.still, people)
-        return clip_shortfall(budget, thresholds.video, people)
+        return (face_shortfall if network == MODEL else clip_shortfall)(budget, people)
 
     def require_enough(self, budgets: Iterable[Budget]) -> None:
         """Refuse data on which nothing could pass, before any work is spent on it."""

@@ -12,29 +12,30 @@ from edgebio.bundle.gates import Budget
 from edgebio.bundle.thresholds import Threshold
 
 STAND_IN_RATE = 1e-3
-"""The false match rate that the gate assumes until a threshold is set."""
+"""The false match rate that the gate assumes until a threshold is set, and beside one
+that is too strict for the data to resolve."""
 
 _PICTURES_EACH = 8
 
 
-def pairs_needed(budget: Budget, threshold: Threshold | None) -> tuple[int, int]:
+def pairs_needed(budget: Budget, rate: float = STAND_IN_RATE) -> tuple[int, int]:
     """Genuine and impostor pairs. A limit of zero needs as many as the default limit does."""
-    rate = min(threshold.verify.false_match_rate if threshold else 1, STAND_IN_RATE)
     rejects = budget.false_rejects or Budget().false_rejects
     accepts = budget.false_accepts or Budget().false_accepts
     return _ceil(1 / rejects), _ceil(1 / (accepts * rate))
 
 
 def faces_needed(budget: Budget, threshold: Threshold | None) -> int:
-    """Faces that make enough impostor pairs, with room for the genuine ones among them."""
-    return _ceil((2 * pairs_needed(budget, threshold)[1]) ** 0.5) + 2 * _PICTURES_EACH
+    """Faces whose impostor pairs resolve this threshold, with room for the genuine ones."""
+    rate = min(threshold.verify.false_match_rate if threshold else 1, STAND_IN_RATE)
+    return _ceil((2 * pairs_needed(budget, rate)[1]) ** 0.5) + 2 * _PICTURES_EACH
 
 
-def face_shortfall(budget: Budget, threshold: Threshold | None, people: Sequence[int]) -> str:
+def face_shortfall(budget: Budget, people: Sequence[int]) -> str:
     """What faces of these people lack, in words; empty if they are enough."""
     genuine = sum(math.comb(count, 2) for count in Counter(people).values())
     impostor = math.comb(len(people), 2) - genuine
-    needed = pairs_needed(budget, threshold)
+    needed = pairs_needed(budget)
     if genuine >= needed[0] and impostor >= needed[1]:
         return ""
     many, few = (_with_scales(_people_needed(*needed, each)) for each in (_PICTURES_EACH, 2))
@@ -45,11 +46,11 @@ def face_shortfall(budget: Budget, threshold: Threshold | None, people: Sequence
     )
 
 
-def clip_shortfall(budget: Budget, threshold: Threshold | None, people: Sequence[int]) -> str:
+def clip_shortfall(budget: Budget, people: Sequence[int]) -> str:
     """The same for a network that scores clips, of which each person gives one."""
     counts = Counter(people).values()
     clips = sum(count > 1 for count in counts)
-    genuine, impostor = pairs_needed(budget, threshold)
+    genuine, impostor = pairs_needed(budget)
     if clips >= genuine and clips * (len(counts) - 1) >= impostor:
         return ""
     needed = _with_scales(max(genuine, _ceil(0.5 + (0.25 + impostor) ** 0.5)))

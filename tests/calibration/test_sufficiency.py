@@ -30,20 +30,19 @@ def judged(people, each):
 
 
 @pytest.mark.parametrize(("people", "each"), [(40, 10), (102, 2)], ids=["ORL", "London"])
-def test_the_public_sets_are_enough_at_the_lowest_rate_that_they_can_set(people, each):
-    for stored in (None, threshold((0.5, 6 / people / (people - 1)))):
-        assert not face_shortfall(Budget(), stored, judged(people, each))
+def test_the_public_sets_are_enough(people, each):
+    assert not face_shortfall(Budget(), judged(people, each))
 
 
-@given(st.floats(1e-5, 0.1), st.floats(0.05, 2), st.floats(0.005, 0.1))
-def test_the_data_that_the_message_asks_for_is_just_enough(rate, accepts, rejects):
-    budget, stored = Budget(false_accepts=accepts, false_rejects=rejects), threshold((0.5, rate))
-    message = face_shortfall(budget, stored, judged(3, 2))
+@given(st.floats(0.01, 2), st.floats(0.005, 0.1))
+def test_the_data_that_the_message_asks_for_is_just_enough(accepts, rejects):
+    budget = Budget(false_accepts=accepts, false_rejects=rejects)
+    message = face_shortfall(budget, judged(3, 2))
     assert "and has 2 and 4." in message
     for people, each in re.findall(r"([\d,]+) (?:people )?with (\d)", message):
         count = int(people.replace(",", ""))
-        assert not face_shortfall(budget, stored, judged(count, int(each)))
-        assert face_shortfall(budget, stored, judged(count - 1, int(each)))
+        assert not face_shortfall(budget, judged(count, int(each)))
+        assert face_shortfall(budget, judged(count - 1, int(each)))
 
 
 def test_too_few_samples_are_refused_with_the_number_needed(tmp_path):
@@ -63,6 +62,15 @@ def test_strangers_who_cross_only_a_search_threshold_fail_the_gate(tmp_path):
     assert (decisions.false_accepts, decisions.higher_thresholds) == (0, 1)
     assert misses == ["still: at the 1:N threshold 0.6000, 9 new false accepts, and 2 allowed"]
     assert not compare(bundle, "still", exact, exact, Budget())[1]
+
+
+def test_a_threshold_too_strict_for_the_data_is_no_free_pass(tmp_path):
+    stored = Thresholds(threshold((0.6, 1e-5)))
+    bundle = Bundle(tmp_path, Manifest("cs-vit", "id", thresholds=stored))
+    genuine, impostor = np.full(100, 0.9), np.linspace(0, 0.3, 10_000)
+    exact, lifted = (Scores(genuine, impostor + rise, 0.0) for rise in (0, 0.003))
+    [miss] = compare(bundle, "still", exact, lifted, Budget())[1]
+    assert "stand-in threshold 0.2997, 100 new false accepts, and 3 allowed" in miss
 
 
 @pytest.fixture(scope="module")
