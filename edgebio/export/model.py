@@ -49,12 +49,13 @@ def export(
     elif face and source.is_file():
         export_embedder(source, face, out, checks)
     elif source.is_file():
-        from edgebio.graph.foreign.load import load_foreign
+        from edgebio.graph.foreign.load import fit_to_samples, load_foreign
 
         model, cases = load_foreign(source, shapes, samples)
         model_id = hashlib.sha256(model.SerializeToString()).hexdigest()
         with new_bundle(out, Manifest("foreign", model_id)) as draft:
             add_network(draft, MODEL, model, cases)
+            fit_to_samples(draft, samples)
     else:
         raise InputError(
             f"{source}: not a run folder, an .onnx or .pt2 file, or one of {', '.join(PUBLISHED)}"
