@@ -22,7 +22,7 @@ from edgebio.calibration.graphs import (
     judge_graphs,
     judge_stored,
     record,
-    settle_detector,
+    settle_helpers,
     stored_graphs,
 )
 from edgebio.calibration.quantise import Quantised, quantise, why_not_int8
@@ -139,7 +139,7 @@ def _settle_fp16(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> Gate
         if not _plugin_holds(draft, cases[MODEL], recipe.fp16.min_cosine):
             log.warning("So does fused attention, and FP16 has only the portable graph")
             draft.drop_graph(MODEL, "fp16", "plugin")
-    settle_detector(gate, draft, recipe.fp16)
+    settle_helpers(gate, draft, recipe.fp16)
     result = judge_stored(gate, draft, "fp16", recipe.fp16)
     if stored_graphs(draft, "fp16") != before:
         record(draft, "fp16", result)

@@ -53,7 +53,7 @@ class Group:
         inputs, differing = list[Tensors](), 0
         for sample, frames, count in track(self.origins, "Finding the faces again"):
             try:
-                found = _inputs(cropper, sample, frames)
+                found = inputs_of(cropper, sample, frames)
             except AcquisitionError:
                 found = []
             differing += len(found) != count
@@ -132,7 +132,7 @@ class Source:
             # Stills come first, since a person's first face is the enrolled one.
             for sample in sorted(samples, key=lambda sample: sample.is_video):
                 try:
-                    faces = _inputs(cropper, sample, frames)
+                    faces = inputs_of(cropper, sample, frames)
                 except AcquisitionError as error:
                     failures[error.failure] += 1
                 except InputError as error:
@@ -159,7 +159,8 @@ def stored_budget(bundle: Bundle, precision: Precision) -> Budget:
     return before.budget if before else BUDGETS[precision]
 
 
-def _inputs(cropper: Cropper, sample: Sample, frames: int) -> list[Tensors]:
+def inputs_of(cropper: Cropper, sample: Sample, frames: int) -> list[Tensors]:
+    """A network's input for each usable one of so many frames."""
     found = Stream(cropper, frames).read(sample).embeddings
     return [{"crops": normalise(crops, cropper.face_input)[None]} for crops in found]
 

@@ -13,6 +13,7 @@ from edgebio.bundle.manifest import DETECTOR, MODEL
 from edgebio.bundle.selftest import Inference, Tensors
 from edgebio.calibration.data import Group
 from edgebio.calibration.decisions import SCORERS, Comparisons, Scores, compare
+from edgebio.calibration.liveness import MOST_DRIFT, liveness_drift
 from edgebio.calibration.sufficiency import clip_shortfall, face_shortfall, sample_shortfall
 from edgebio.errors import InputError
 from edgebio.graph.precision.error_metric import ErrorMetric
@@ -48,6 +49,7 @@ class Gate:
         self._inputs: dict[Form | None, tuple[list[Tensors], int]] = {None: (group.inputs, 0)}
         self._outputs: dict[_Route, tuple[Array, Floats]] = {}
         self._scores: dict[tuple[Comparison, _Route | None, Form | None], Scores] = {}
+        self._drifts: dict[Form, float] = {}
         if group.people:
             self._embeddings = embeddings_of(self._exact)
             self._comparisons = Comparisons(reference.bundle, group.people, self._embeddings)
@@ -71,6 +73,11 @@ class Gate:
         differing = self._inputs[route[0]][1]
         if differing > (allowed := math.ceil(budget.false_rejects * len(self._group.origins))):
             misses.append(f"other faces are found in {differing} samples, and {allowed} allowed")
+        for name in self._reference.bundle.networks_for("liveness"):
+            if name in forms and (drift := self.drift(name, forms[name])) > MOST_DRIFT:
+                misses.append(
+                    f"the {name}'s probability moves by {drift:.2g}, and {MOST_DRIFT} allowed"
+                )
         for name, value, limit in (
             ("mean", cosines.mean(), budget.mean_cosine),
             ("lowest", cosines.min(), budget.min_cosine),
@@ -94,6 +101,12 @@ class Gate:
             min_cosine=float(cosines.min()),
             probes=probes,
         )
+
+    def drift(self, network: str, form: Form) -> float:
+        """See `liveness_drift`."""
+        if form not in self._drifts:
+            self._drifts[form] = liveness_drift(self._reference, self._group, network, form.open())
+        return self._drifts[form]
 
     def _run(self, route: _Route, budget: Budget) -> tuple[Array, Floats]:
         """Each sample's cosine and embedding, or only the first few cosines of a hopeless form."""

@@ -10,6 +10,7 @@ from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.gates import Budget, GateResult
 from edgebio.bundle.manifest import AGGREGATOR, DETECTOR, MODEL, RERANKER, Precision
 from edgebio.calibration.gate import Form, Gate
+from edgebio.calibration.liveness import MOST_DRIFT
 from edgebio.graph.precision.fallback import load_graph
 from edgebio.graph.session import open_integer, open_rounded
 from edgebio.progress import log
@@ -41,13 +42,7 @@ def judge_graphs(gate: Gate, budget: Budget, fp16: Graphs, int8: Graphs) -> Gate
     results = []
     for ran_on, graphs in ((INTEGER, int8), (ROUNDED, {**fp16, **int8})):
         if graphs:
-            forms = {
-                name: Form(
-                    (ran_on, hashlib.sha256(graph.SerializeToString()).digest()),
-                    partial(OPENERS[ran_on], graph),
-                )
-                for name, graph in graphs.items()
-            }
+            forms = {name: _form(ran_on, graph) for name, graph in graphs.items()}
             results.append(gate.judge(forms, budget, ran_on))
             if results[-1].misses:
                 return results[-1]
@@ -60,9 +55,14 @@ def judge_stored(gate: Gate, bundle: Bundle, precision: Precision, budget: Budge
     return judge_graphs(gate, budget, stored_graphs(bundle, "fp16"), int8)
 
 
-def settle_detector(gate: Gate, draft: Draft, budget: Budget) -> None:
-    """Withdraw the FP16 detector if its eye points are what makes FP16 fail. FP32's then serves."""
+def settle_helpers(gate: Gate, draft: Draft, budget: Budget) -> None:
+    """Withdraw an FP16 detector or liveness network that would make FP16 fail. FP32's serves."""
     halves = dict(stored_graphs(draft, "fp16"))
+    for name in halves.keys() & draft.networks_for("liveness"):
+        if gate.drift(name, _form(ROUNDED, halves[name])) > MOST_DRIFT:
+            log.warning("The %s stays in FP32, since FP16 changes its answers", name)
+            draft.drop_graph(name, "fp16", "portable")
+            del halves[name]
     if {MODEL, DETECTOR} <= halves.keys() and judge_graphs(gate, budget, halves, {}).misses:
         del halves[DETECTOR]
         if not judge_graphs(gate, budget, halves, {}).misses:
@@ -80,3 +80,8 @@ def record(draft: Draft, precision: Precision, result: GateResult) -> None:
         for name in gated_networks(draft):
             draft.drop_graph(name, precision, "portable")
             draft.drop_graph(name, precision, "plugin")
+
+
+def _form(ran_on: str, graph: onnx.ModelProto) -> Form:
+    digest = hashlib.sha256(graph.SerializeToString()).digest()
+    return Form((ran_on, digest), partial(OPENERS[ran_on], graph))

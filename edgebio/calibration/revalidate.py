@@ -9,7 +9,7 @@ from edgebio.bundle.manifest import MODEL, Precision
 from edgebio.bundle.thresholds import Thresholds
 from edgebio.calibration.data import Source, stored_budget, stored_cutoff
 from edgebio.calibration.gate import Gate
-from edgebio.calibration.graphs import judge_stored, record, settle_detector
+from edgebio.calibration.graphs import judge_stored, record, settle_helpers
 from edgebio.engine.cache import list_engines
 from edgebio.errors import InputError
 from edgebio.hardware.gpu import find_gpu
@@ -48,7 +48,7 @@ def revalidate(draft: Draft, samples: Sequence[Sample]) -> list[str]:
             # Those who set the INT8 scales are all that there is. They can still judge FP16.
             group, unseen = source.for_gate("", budgets=budgets.values()), False
         gate = Gate(reference, group)
-        settle_detector(gate, draft, stored_budget(draft, "fp16"))
+        settle_helpers(gate, draft, stored_budget(draft, "fp16"))
         for precision, budget in budgets.items():
             result = judge_stored(gate, draft, precision, budget)
             if precision == "int8" and not unseen:

@@ -74,7 +74,7 @@ def test_the_pycuda_example(board, tmp_path, monkeypatch):
     pycuda = SimpleNamespace(gpuarray=SimpleNamespace(to_gpu=to_gpu))
     for name in ("pycuda", "pycuda.autoprimaryctx"):
         monkeypatch.setitem(sys.modules, name, pycuda)
-    monkeypatch.setattr("edgebio.vision.locate.find_face", lambda frame, _: Face(frame, eyes))
+    monkeypatch.setattr("edgebio.vision.locate.find_face", lambda frame, *_: Face(frame, eyes))
     cv2.imwrite(str(tmp_path / "face.png"), image)
     monkeypatch.setattr(sys, "argv", ["", str(board.bundle.root), str(tmp_path / "face.png")])
     found = runpy.run_path(ROOT / "examples" / "pycuda_frame.py")["embedding"]
