@@ -21,6 +21,7 @@ MODULES = (
     "foreign",
     "precision",
     "video",
+    "published",
     "commands",
     "evaluation",
     "door",

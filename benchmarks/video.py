@@ -27,16 +27,16 @@ ATTEMPT = 15
 
 
 def rows() -> Iterator[Row]:
-    frames = _clip()
+    frames = clip_720p("bbaf2n.mpg")
     for kind, preset in (("cs-vit", "base"), ("periocular", "small")):
         yield _frame_to_decision(kind, preset, frames)
     yield _shortlist()
 
 
-def _clip() -> list[Array]:
-    """A GRID speaker enlarged to 720 rows, or a drawn face that drifts."""
+def clip_720p(name: str) -> list[Array]:
+    """A GRID speaker enlarged to 720 rows, or a synthetic face that drifts."""
     if real := os.environ.get("EDGEBIO_TEST_DATA"):
-        small = read_video(Path(real, "grid-video", "bbaf2n.mpg"))
+        small = read_video(Path(real, "grid-video", name))
         return [
             cv2.copyMakeBorder(cv2.resize(f, (900, 720)), 0, 0, 190, 190, cv2.BORDER_REPLICATE)
             for f in small

@@ -56,7 +56,8 @@ def _scatter(splice: Splice) -> ir.Value | None:
     if (indexes := constant(where)) is None or not indexes.size:
         return None
     shape, depth = splice.shape(base), indexes.shape[-1]
-    places = np.ravel_multi_index(tuple(indexes.reshape(-1, depth).T), shape[:depth], "wrap")
+    axes = tuple(indexes.reshape(-1, depth).T)
+    places = np.asarray(np.ravel_multi_index(axes, shape[:depth], "wrap"))
     count = prod(shape[:depth])
     if np.bincount(places).max() * count > _SPARSEST * (count + len(places)):
         return None
