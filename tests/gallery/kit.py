@@ -16,17 +16,18 @@ from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.store import Gallery
 from tests.access.kit import CALIBRATION, vector
 
-BUNDLE = SimpleNamespace(
-    require_threshold=lambda: CALIBRATION,
-    manifest=SimpleNamespace(thresholds=SimpleNamespace(still=CALIBRATION)),
-)
+
+def bundle_of(model):
+    """As much of a bundle as the door's rules look at."""
+    manifest = SimpleNamespace(model_id=model, thresholds=SimpleNamespace(still=CALIBRATION))
+    return SimpleNamespace(require_threshold=lambda: CALIBRATION, manifest=manifest)
 
 
 def enroll(path, name, face=None, card=None, model="model", key=None, **rules):
     """The door's own rules, on the template that follows from the text `face`."""
     pending = PendingEnrolment(Enrolment(name, card, 1), vector(face or name))
     with Gallery(path, key, model, create=True) as gallery:
-        Enroller(BUNDLE, gallery, TemplateIndex(model, 64), Policy(), **rules).admit([pending])
+        Enroller(bundle_of(model), gallery, TemplateIndex(model, 64), Policy(), **rules).admit([pending])
     return pending.report
 
 
