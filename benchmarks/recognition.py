@@ -3,9 +3,9 @@
 python -m benchmarks.recognition --help
 """
 
-import os
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from benchmarks.stock import opencv_sface
 from edgebio import AcquisitionError, CheckError, Door, Frame, InputError, Pipeline, read_image
 from edgebio.access.decision import Policy
 from edgebio.arrays import Floats, unit
+from edgebio.evaluation.attacks import measure_liveness
 from edgebio.evaluation.embed import embed_samples
 from edgebio.evaluation.metrics import Trials
 from edgebio.export.published import PUBLISHED
@@ -28,6 +29,8 @@ from edgebio.vision.samples import Sample, list_samples
 
 ENROLLED = 3
 """Pictures of each person."""
+ATTEMPT = 8
+"""Frames."""
 
 app = typer.Typer()
 
@@ -148,19 +151,38 @@ def covers(sets: list[Path]) -> None:
 
 
 @app.command()
-def nuaa(source: Path, out: Path) -> None:
-    """Cut the even-numbered people of NUAA into attempts of eight frames, for `evaluate`."""
-    for kind, target in (("ClientRaw", "live/{person}"), ("ImposterRaw", "attacks/photograph")):
-        sequences = defaultdict(list)
-        for file in source.glob(f"{kind}/*[02468]/*.jpg"):
-            sequence, _, number = file.stem.rpartition("_")
-            sequences[file.parent.name, sequence].append((int(number), file))
-        for (person, sequence), frames in sequences.items():
-            for start in range(0, len(frames) - 7, 24):
-                folder = out / target.format(person=person) / f"{sequence}-{start}"
-                folder.mkdir(parents=True)
-                for number, file in sorted(frames)[start : start + 8]:
-                    os.link(file, folder / f"{number}.jpg")
+def liveness(bundle: Path, nuaa: Path, msu: Path, faces94: Path, grid: Path) -> None:
+    """APCER and BPCER, on the people who played no part in choosing the threshold."""
+    attacks = [*_nuaa_attempts(nuaa / "ImposterRaw", "NUAA photograph")] + [
+        Sample(f"MSU {file.stem.split('_')[4]}", file, "image", (file,))
+        for file in msu.glob("attack/*.jpg")
+    ]
+    live = {
+        "NUAA": [*_nuaa_attempts(nuaa / "ClientRaw", "live")],
+        "faces94": [
+            Sample(name, files[0], "frames", tuple(files[:ATTEMPT]))
+            for name, files in sorted(_people(faces94).items())[1::2]
+        ],
+        "GRID": [Sample(file.stem, file, "video", (file,)) for file in grid.glob("*.mpg")],
+    }
+    with Pipeline.load(bundle, threads=1) as pipeline:
+        for name, attempts in live.items():
+            found = measure_liveness(pipeline, attempts, attacks, None)
+            print(f"{name}: BPCER {found.bpcer:.2%} of {found.bona_fide} of {len(attempts)}")
+    for kind, rate in found.apcer.items():
+        print(f"{kind}: APCER {rate:.1%} of {found.attacks[kind]}")
+
+
+def _nuaa_attempts(folder: Path, label: str) -> Iterator[Sample]:
+    """Of the even-numbered people, a run of frames from every 24."""
+    sequences = defaultdict(list)
+    for file in folder.glob("*[02468]/*.jpg"):
+        sequence, _, number = file.stem.rpartition("_")
+        sequences[sequence].append((int(number), file))
+    for frames in sequences.values():
+        files = tuple(file for _, file in sorted(frames))
+        for start in range(0, len(files) - ATTEMPT + 1, 24):
+            yield Sample(label, files[start], "frames", files[start : start + ATTEMPT])
 
 
 def _people(data: Path) -> dict[str, list[Path]]:

@@ -27,7 +27,9 @@ def enroll(path, name, face=None, card=None, model="model", key=None, **rules):
     """The door's own rules, on the template that follows from the text `face`."""
     pending = PendingEnrolment(Enrolment(name, card, 1), vector(face or name))
     with Gallery(path, key, model, create=True) as gallery:
-        Enroller(bundle_of(model), gallery, TemplateIndex(model, 64), Policy(), **rules).admit([pending])
+        Enroller(bundle_of(model), gallery, TemplateIndex(model, 64), Policy(), **rules).admit(
+            [pending]
+        )
     return pending.report
 
 
