@@ -3,6 +3,9 @@
 MAX_PIXELS = 120_000_000
 """In one image or video frame: above a 108-megapixel phone camera."""
 
+MAX_SIDE = 32_000
+"""Pixels across or down: OpenCV cannot warp a picture with a side of 32,767."""
+
 MAX_VIDEO_FRAMES = 20_000
 """In one video or folder of frames: eleven minutes at 30 frames a second."""
 

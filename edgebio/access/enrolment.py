@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import compress, groupby
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from edgebio.runtime.matcher import template_sum
 from edgebio.vision.cover import cover
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes
-from edgebio.vision.samples import Sample, list_samples
+from edgebio.vision.samples import Sample, list_people
 from edgebio.vision.track import most_typical, same_person
 
 BATCH = 64
@@ -123,16 +123,19 @@ class SampleReader:
         return pending
 
     def folder(self, data: Path) -> Iterator[list[PendingEnrolment]]:
-        """Everyone in a `DATA` folder, in batches."""
-        people = [(name, list(s)) for name, s in groupby(list_samples(data), lambda s: s.person)]
+        """Everyone in a `DATA` folder, in batches. Whoever has no sample is refused."""
+        listing = list_people(data)
+        people, left_out = listing.people, listing.left_out
         listed = read_cards(path) if (path := find_cards(data)) else {}
         cards = {clean_name(name): card for name, card in listed.items()}
-        if absent := cards.keys() - {name.strip() for name, _ in people}:
+        if absent := cards.keys() - {name.strip() for name in [*people, *dict(left_out)]}:
             raise InputError(f"{path} lists {min(absent)}, who has no samples there")
-        batch: list[PendingEnrolment] = []
-        for name, samples in progress.track(people, f"Enrolling {len(people):,} people"):
+        batch = [PendingEnrolment(Enrolment(name)) for name, _ in left_out]
+        for pending, (_, why) in zip(batch, left_out, strict=True):
+            pending.refuse(InputError(why))
+        for name, samples in progress.track(people.items(), f"Enrolling {len(people):,} people"):
             batch.append(self.person(name, cards.get(name.strip()), samples))
-            if len(batch) == BATCH:
+            if len(batch) >= BATCH:
                 yield batch
                 batch = []
         yield batch

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from edgebio.arrays import Array
 from edgebio.errors import InputError
-from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.vision.eyes_csv import eyes_listed_above, read_eyes_csv
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.read import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_image, read_video
 from edgebio.vision.samples import list_folder
@@ -41,12 +41,8 @@ def load_footage(source: Path | None, count: int) -> Footage:
         drawn = [InputFrame(*render(person, 0, *_SIZE)) for person in range(8)]
         return Footage("built-in {}x{} frames, eyes known".format(*_SIZE), drawn, [])
     path = source.parent.resolve() / source.name if source.is_file() else source.resolve()
-    listed = {
-        file: eyes
-        for folder in filter(Path.is_dir, (path, *path.parents[:3]))
-        for file, eyes in read_eyes_csv(folder).items()
-    }
-    footage, held = Footage(as_text(source), [], []), 0
+    listed = eyes_listed_above(path) | (read_eyes_csv(path) if path.is_dir() else {})
+    footage, held = Footage(str(source), [], []), 0
     for file in _files(path) if path.is_dir() else [path]:
         try:
             for given in _read(file, listed.get(file)):
@@ -55,7 +51,7 @@ def load_footage(source: Path | None, count: int) -> Footage:
                 if len(footage.frames) == count or held > _HELD_BYTES:
                     return footage
         except InputError as error:
-            footage.unreadable.append(as_text(error))
+            footage.unreadable.append(str(error))
     if not footage.frames:
         raise InputError(next(iter(footage.unreadable), f"{source}: holds no image or video"))
     return footage

@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from edgebio.bench.default import default_bundle
-from edgebio.bench.frames import Footage, as_text
+from edgebio.bench.frames import Footage
 from edgebio.bench.report import BenchReport
 from edgebio.bench.run import Machine, footage_for
 from edgebio.bundle.folder import MANIFEST, Bundle
@@ -104,7 +104,7 @@ def bench_remote(
             "Install the same version on both"
         ) from None
     return replace(
-        report, bundle=as_text(opened.root), input=footage.name, unreadable=footage.unreadable
+        report, bundle=str(opened.root), input=footage.name, unreadable=footage.unreadable
     )
 
 

@@ -108,13 +108,17 @@ def _train(
 
 def gather(data: Sequence[Path]) -> tuple[list[Sample], list[int]]:
     """Every sample and its owner's number. One name in two `DATA` folders is two people."""
-    samples = [
-        sample
-        for folder in dict.fromkeys(f.resolve() for f in data)
-        for sample in list_samples(folder)
-    ]
-    numbers: dict[Path, int] = {}
-    return samples, [numbers.setdefault(sample.path.parent, len(numbers)) for sample in samples]
+    samples, owners, numbers = [], [], dict[tuple[Path, str], int]()
+    for folder in dict.fromkeys(f.resolve() for f in data):
+        for sample in list_samples(folder):
+            samples.append(sample)
+            owners.append(numbers.setdefault((folder, sample.person), len(numbers)))
+    if len(numbers) == len(samples) and not any(sample.is_video for sample in samples):
+        raise InputError(
+            "nobody has more than one picture. Training needs a sub-folder for each person, "
+            "with several pictures or a video"
+        )
+    return samples, owners
 
 
 def _starting_point(recipe: Recipe) -> nn.Module:

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import InputError
-from edgebio.limits import MAX_PIXELS
+from edgebio.limits import MAX_PIXELS, MAX_SIDE
 
 PixelFormat = Literal["grey", "bgr", "bgrx", "nv12"]
 CHANNELS: dict[PixelFormat, int] = {"grey": 1, "bgr": 3, "bgrx": 4, "nv12": 1}
@@ -18,6 +18,15 @@ _BY_CHANNELS: dict[tuple[int, ...], PixelFormat] = {
     (3,): "bgr",
     (4,): "bgrx",
 }
+
+
+def check_size(source: object, width: int, height: int) -> None:
+    """Refuse a picture that is past the limits."""
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise InputError(
+            f"{source}: {width}x{height} is past the limit of {MAX_PIXELS:,} pixels, or of "
+            f"{MAX_SIDE:,} on a side. Scale it down"
+        )
 
 
 class Eyes(NamedTuple):
@@ -64,10 +73,7 @@ class Frame:
         height, width, channels = shape[0], shape[1], CHANNELS[found]
         if CHANNELS.get(format) != channels or (format == "nv12" and (height % 3 or width % 2)):
             raise InputError(f"an array of shape {shape} is not a {format} frame")
-        if height * width > MAX_PIXELS:
-            raise InputError(
-                f"a frame of {width}x{height} is past the limit of {MAX_PIXELS} pixels"
-            )
+        check_size("the frame", width, height)
         packed = (width * channels, channels, 1)[: len(shape)]
         strides = tuple(view.get("strides") or packed)
         if strides[1:] != packed[1:] or strides[0] < packed[0]:

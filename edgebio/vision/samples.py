@@ -1,4 +1,4 @@
-"""The `DATA` layout: a folder a person, holding images, videos, frame folders or cut pairs."""
+"""The `DATA` layout: for each person a file, or a folder of stills, clips and cut pairs."""
 
 import re
 import unicodedata
@@ -13,13 +13,26 @@ from edgebio.arrays import Array, Floats, evenly
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.files import is_litter, sha256
 from edgebio.limits import MAX_VIDEO_FRAMES
+from edgebio.progress import log
 from edgebio.vision.crop import resize
-from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.vision.eyes_csv import eyes_listed_above, read_eyes_csv
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes
-from edgebio.vision.read import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_image, read_levels, read_video
+from edgebio.vision.read import (
+    IMAGE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    absence,
+    read_image,
+    read_levels,
+    read_video,
+)
 
 _CUT = re.compile(r"(.*)_(forehead|periocular)", re.IGNORECASE)
+_EXPECTED = re.compile(r"(eyes|cards)\.csv|(readme|licen[cs]e).*", re.IGNORECASE)
+_LAYOUT = "DATA holds a sub-folder of pictures for each person, or one picture named for each"
+_UNREAD_SHOWN = 20
+
+Kind = Literal["image", "video", "frames", "cut"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,7 @@ class Sample:
 
     person: str
     path: Path
-    kind: Literal["image", "video", "frames", "cut"]
+    kind: Kind
     files: tuple[Path, ...]
     """The file itself, a folder's frames in order, or the ready-cut crops."""
     eyes: Mapping[Path, Eyes] = field(default_factory=dict, compare=False)
@@ -72,66 +85,161 @@ class Sample:
         return AcquisitionError("unreadable", str(error).removeprefix(f"{self.path}: "))
 
 
-def list_samples(data: Path) -> list[Sample]:
-    """Every sample under `data`, by person and then in natural order.
+@dataclass
+class Listing:
+    """What a `DATA` folder holds."""
 
-    A file of no known type is listed as an image, so that it is counted when it fails to decode.
+    people: dict[str, list[Sample]]
+    left_out: list[tuple[str, str]]
+    """The name of each person who seems to be meant and gives no sample, and why."""
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for samples in self.people.values() for sample in samples]
+
+
+def list_samples(data: Path) -> list[Sample]:
+    """Every sample under `data`, by person and then in natural order. Logs whoever has none."""
+    listing = list_people(data)
+    for _, why in listing.left_out:
+        log.warning("Left out %s", why)
+    return listing.samples
+
+
+def list_people(data: Path) -> Listing:
+    """The people of a sub-folder each or, where there are no sub-folders, of a file each.
+
+    In a person's folder a file of no known type is listed as an image, so that it is counted when
+    it fails to decode. Elsewhere it is logged.
     """
     if not data.is_dir():
-        raise InputError(f"{data}: no such folder. DATA holds a sub-folder for each person")
-    eyes = read_eyes_csv(data)
-    samples = [
-        sample
-        for person in list_folder(data)
-        if person.is_dir()
-        for sample in _samples_in(person, eyes)
-    ]
-    if not samples:
-        raise InputError(f"{data}: no samples. DATA holds a sub-folder of pictures for each person")
-    return samples
+        raise InputError(f"{data}: {'not a' if data.exists() else 'no such'} folder. {_LAYOUT}")
+    walk, listing, loose = _Walk(read_eyes_csv(data), {data.resolve()}), Listing({}, []), []
+    for entry in list_folder(data):
+        name = unicodedata.normalize("NFC", entry.name)
+        if entry.is_dir():
+            if samples := walk.person(name, entry):
+                listing.people.setdefault(name, []).extend(samples)
+            else:
+                listing.left_out.append((name, f"{entry}: the folder is empty"))
+        elif _is_media(entry):
+            loose.append(entry)
+        elif not entry.exists():
+            listing.left_out.append((name, f"{entry}: {absence(entry)}"))
+        elif not _EXPECTED.fullmatch(name):
+            walk.unread.append(entry)
+    # Beside people's folders a picture may be a group or a logo, and must not become a person.
+    flat = not listing.people
+    for files in _by_sample(loose):
+        name = unicodedata.normalize("NFC", _stem(files[0]))
+        if flat or name in listing.people:
+            listing.people.setdefault(name, []).append(walk.file(name, files))
+        else:
+            why = f"{files[0]}: lies beside the people's folders. Move it into {data / name}"
+            listing.left_out.append((name, why))
+    walk.log_unread()
+    if not listing.people:
+        raise InputError(f"{data}: no samples. {_LAYOUT}")
+    return listing
 
 
 def open_sample(path: Path) -> Sample:
     """One image, video, folder of frames or half of a cut pair, with its `eyes.csv` points."""
     if not path.exists():
-        raise InputError(f"{path}: no such file")
+        raise InputError(f"{path}: {absence(path)}")
     path = path.parent.resolve() / path.name if path.name not in ("", "..") else path.resolve()
-    eyes = {
-        file: found for data in path.parents[1:3] for file, found in read_eyes_csv(data).items()
-    }
-    siblings = list_folder(path.parent) if cut_region(path) else []
-    return _sample(path, siblings, eyes)
+    walk, person = _Walk(eyes_listed_above(path)), unicodedata.normalize("NFC", path.parent.name)
+    if path.is_dir():
+        entries = list_folder(path)
+        walk.unread += [entry for entry in entries if not _is_image(entry)]
+        walk.log_unread()
+        return walk.frames(person, path, entries)
+    groups = _by_sample(list_folder(path.parent)) if cut_region(path) else []
+    return walk.file(person, next((files for files in groups if path in files), (path,)))
 
 
 def cut_region(path: Path) -> str | None:
     """The region that a ready-cut file's name ends in, if any."""
     match = _CUT.fullmatch(path.stem)
-    return match[2].lower() if match and path.suffix.lower() in IMAGE_SUFFIXES else None
+    return match[2].lower() if match and _is_image(path) else None
 
 
-def _samples_in(person: Path, eyes: Mapping[Path, Eyes]) -> list[Sample]:
-    entries = list_folder(person)
-    cuts = [entry for entry in entries if cut_region(entry)]
-    return list(dict.fromkeys(_sample(entry, cuts, eyes) for entry in entries))
+@dataclass
+class _Walk:
+    """Turns files and folders into samples, and keeps those that are part of none."""
 
+    eyes: Mapping[Path, Eyes]
+    above: set[Path] = field(default_factory=set)
+    """The folders that are being listed, which a link must not lead back into."""
+    unread: list[Path] = field(default_factory=list)
 
-def _sample(path: Path, siblings: list[Path], eyes: Mapping[Path, Eyes]) -> Sample:
-    person = unicodedata.normalize("NFC", path.parent.name)
-    if path.is_dir():
-        files = tuple(
-            entry for entry in list_folder(path) if entry.suffix.lower() in IMAGE_SUFFIXES
+    def person(self, name: str, folder: Path) -> list[Sample]:
+        return self._samples(name, folder, list_folder(folder))
+
+    def file(self, person: str, files: tuple[Path, ...]) -> Sample:
+        path = files[0]
+        if cut_region(path):
+            return Sample(person, path, "cut", files)
+        kind: Kind = "video" if path.suffix.lower() in VIDEO_SUFFIXES else "image"
+        return Sample(person, path, kind, files, self._listed(files))
+
+    def frames(self, person: str, folder: Path, entries: list[Path]) -> Sample:
+        files = tuple(filter(_is_image, entries))
+        return Sample(person, folder, "frames", files, self._listed(files))
+
+    def log_unread(self) -> None:
+        if self.unread:
+            more = len(self.unread) - _UNREAD_SHOWN
+            names = ", ".join(map(str, self.unread[:_UNREAD_SHOWN]))
+            log.warning("Not read: %s%s", names, f" and {more:,} more" if more > 0 else "")
+
+    def _samples(self, person: str, folder: Path, entries: list[Path]) -> list[Sample]:
+        outer, samples = self.above, []
+        self.above = {*outer, folder.resolve()}
+        for files in _by_sample(entries):
+            if not files[0].is_dir():
+                samples.append(self.file(person, files))
+            elif any(above.is_relative_to(files[0].resolve()) for above in self.above):
+                self.unread.append(files[0])
+            else:
+                samples += self._sub_folder(person, files[0])
+        self.above = outer
+        return samples
+
+    def _sub_folder(self, person: str, folder: Path) -> list[Sample]:
+        """Its images are one clip, and each video and folder in it is a sample of its own."""
+        entries = list_folder(folder)
+        others = [entry for entry in entries if not _is_image(entry)]
+        nested = {entry: None for entry in others if _is_media(entry) or entry.is_dir()}
+        self.unread += [entry for entry in others if entry not in nested]
+        clip, samples = (
+            self.frames(person, folder, entries),
+            self._samples(person, folder, [*nested]),
         )
-        return Sample(person, path, "frames", files, _listed(files, eyes))
-    if cut_region(path):
-        name = path.stem.rpartition("_")[0]
-        files = tuple(s for s in siblings if cut_region(s) and s.stem.rpartition("_")[0] == name)
-        return Sample(person, files[0], "cut", files)
-    is_video = path.suffix.lower() in VIDEO_SUFFIXES
-    return Sample(person, path, "video" if is_video else "image", (path,), _listed((path,), eyes))
+        return [clip, *samples] if clip.files or not samples else samples
+
+    def _listed(self, files: tuple[Path, ...]) -> dict[Path, Eyes]:
+        return {file: self.eyes[file] for file in files if file in self.eyes}
 
 
-def _listed(files: tuple[Path, ...], eyes: Mapping[Path, Eyes]) -> dict[Path, Eyes]:
-    return {file: eyes[file] for file in files if file in eyes}
+def _by_sample(entries: list[Path]) -> list[tuple[Path, ...]]:
+    """Each entry alone, except that the ready-cut crops of one name go together."""
+    groups: dict[Path | str, list[Path]] = {}
+    for entry in entries:
+        groups.setdefault(_stem(entry) if cut_region(entry) else entry, []).append(entry)
+    return list(map(tuple, groups.values()))
+
+
+def _stem(path: Path) -> str:
+    return path.stem.rpartition("_")[0] if cut_region(path) else path.stem
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _is_media(path: Path) -> bool:
+    return _is_image(path) or path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def list_folder(folder: Path) -> list[Path]:

@@ -1,17 +1,19 @@
 """Files as people have them give the clean file's pixels, or one line that names the file."""
 
+import os
 import shutil
 import struct
 import subprocess
 import zlib
 
+import av
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from edgebio import InputError, read_image
-from edgebio.vision import read
+from edgebio.vision.frame import Frame
 from edgebio.vision.read import read_levels, read_video
 from edgebio.vision.synthetic import render
 
@@ -38,7 +40,7 @@ def test_grey_palette_and_alpha(tmp_path, mode):
     assert (np.atleast_3d(read_image(tmp_path / "a.png")) == GREY[..., None]).all()
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tiff", ".webp"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tiff", ".webp", ".avif"])
 @pytest.mark.parametrize(
     ("orientation", "store"),
     [(2, np.fliplr), (3, lambda x: np.rot90(x, 2)), (6, np.rot90), (8, lambda x: np.rot90(x, -1))],
@@ -54,12 +56,114 @@ def test_exif_rotation(tmp_path, suffix, orientation, store):
 @pytest.mark.parametrize("bits", [10, 12, 16])
 @pytest.mark.parametrize(
     ("suffix", "clean"),
-    [(".png", GREY), (".tiff", GREY), (".pgm", GREY), (".png", BGR), (".tiff", BGR)],
+    [
+        *((s, GREY) for s in (".png", ".tiff", ".pgm")),
+        *((s, BGR) for s in (".png", ".tiff", ".ppm")),
+    ],
 )
 def test_sixteen_bit_files_with_any_bits_used(tmp_path, bits, suffix, clean):
     path = tmp_path / f"a{suffix}"
     cv2.imwrite(str(path), np.rint(clean / 255 * (2**bits - 1)).astype(np.uint16))
     np.testing.assert_array_equal(read_image(path), clean)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize(("kind", "clean"), [(b"P5", GREY // 8), (b"P6", BGR // 8)])
+def test_a_stated_white_holds_for_a_dark_picture(tmp_path, bits, kind, clean):
+    values = np.rint(np.atleast_3d(clean)[..., ::-1] / 255 * (2**bits - 1)).astype(">u2")
+    (tmp_path / "a.ppm").write_bytes(b"%s 96 128 %d\n" % (kind, 2**bits - 1) + values.tobytes())
+    np.testing.assert_array_equal(read_image(tmp_path / "a.ppm"), clean)
+
+
+@pytest.mark.parametrize("clean", [GREY, BGR])
+def test_hot_pixels_do_not_darken_the_rest(tmp_path, clean):
+    stored, expected = np.rint(clean / 255 * 1023).astype(np.uint16), clean.copy()
+    for place in ((0, 0), (40, 50), (slice(None), 7)):
+        stored[place], expected[place] = 65535, 255
+    cv2.imwrite(str(tmp_path / "a.png"), stored)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".png", ".tiff", ".ppm"])
+def test_a_truncated_deep_picture_is_named(tmp_path, suffix):
+    content = cv2.imencode(suffix, BGR.astype(np.uint16) * 257)[1].tobytes()
+    (tmp_path / f"broken{suffix}").write_bytes(content[: len(content) // 2])
+    with pytest.raises(InputError, match="broken"):
+        read_image(tmp_path / f"broken{suffix}")
+
+
+def test_a_deep_picture_is_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    chunk = b"eXIf" + exif.tobytes()[6:]
+    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    content = cv2.imencode(".png", np.rot90(BGR).astype(np.uint16) * 257)[1].tobytes()
+    (tmp_path / "a.png").write_bytes(content[:33] + chunk + content[33:])
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), BGR)
+
+
+@pytest.mark.parametrize("stored", [BGR, BGR.astype(np.uint16) * 257, GREY.astype(np.uint16) * 257])
+def test_bands_join_without_a_seam(tmp_path, monkeypatch, stored):
+    monkeypatch.setattr("edgebio.vision.read._BAND_PIXELS", 1000)
+    cv2.imwrite(str(tmp_path / "a.png"), stored)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), BGR if stored.ndim == 3 else GREY)
+
+
+def heic(folder, pixels, quarter_turns):
+    """One HEVC picture in the boxes of ISO/IEC 23008-12, since our library only reads them."""
+
+    def box(kind, *parts):
+        return struct.pack(">I", 8 + sum(map(len, parts))) + kind + b"".join(parts)
+
+    with av.open(str(folder / "hevc.mp4"), "w") as out:
+        stream = out.add_stream(
+            "libx265", options={"crf": "4", "x265-params": "log-level=0:bframes=0"}
+        )
+        stream.height, stream.width = pixels.shape[:2]
+        out.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.copy(), "bgr24")) + stream.encode())
+    with av.open(str(folder / "hevc.mp4")) as movie:
+        settings, picture = movie.streams[0].codec_context.extradata, bytes(next(movie.demux()))
+    start = box(b"ftyp", b"heic", bytes(4), b"mif1heic")
+    properties = box(b"hvcC", settings), box(b"ispe", struct.pack(">3I", 0, *pixels.shape[1::-1]))
+    meta = (
+        box(b"hdlr", bytes(8), b"pict", bytes(13)),
+        box(b"pitm", struct.pack(">IH", 0, 1)),
+        box(b"iloc", struct.pack(">I5H2I", 0, 0x4400, 1, 1, 0, 1, len(start) + 8, len(picture))),
+        box(b"iinf", struct.pack(">IH", 0, 1), box(b"infe", b"\2\0\0\0\0\1\0\0hvc1\0")),
+        box(
+            b"iprp",
+            box(b"ipco", *properties, box(b"irot", bytes([quarter_turns]))),
+            box(b"ipma", struct.pack(">2IH4B", 0, 1, 1, 3, 0x81, 2, 0x83)),
+        ),
+    )
+    return start + box(b"mdat", picture) + box(b"meta", bytes(4), *meta)
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "a.jpg"])
+def test_a_phones_heic_is_upright_under_any_name(tmp_path, name):
+    content = heic(tmp_path, np.rot90(BGR), 3)
+    (tmp_path / name).write_bytes(content)
+    assert np.abs(read_image(tmp_path / name) - BGR.astype(int)).mean() < 3
+    (tmp_path / name).write_bytes(content[:-40])
+    with pytest.raises(InputError, match=name):
+        read_image(tmp_path / name)
+
+
+def test_a_long_thin_picture_is_past_the_limit(tmp_path):
+    Image.new("L", (2_000_000, 3)).save(tmp_path / "thin.png")
+    with pytest.raises(InputError, match=r"thin\.png: 2000000x3 is past the limit"):
+        read_image(tmp_path / "thin.png")
+    with pytest.raises(InputError, match="past the limit"):
+        Frame.of(np.zeros((2_000_000, 3), np.uint8))
+
+
+def test_what_is_no_file_is_called_what_it_is(tmp_path):
+    (tmp_path / "link.png").symlink_to("gone.png")
+    os.mkfifo(tmp_path / "pipe.png")
+    for name, cause in (("", "is a folder"), ("link.png", "link to gone"), ("pipe.png", "a pipe")):
+        with pytest.raises(InputError, match=cause):
+            read_image(tmp_path / name)
 
 
 def test_a_deep_crop_keeps_its_precision(shared_data):
@@ -74,7 +178,7 @@ def test_a_png_named_jpg_is_still_read(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".tiff", ".ppm", ".webp"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".tiff", ".ppm", ".webp", ".avif"])
 @pytest.mark.parametrize("kept", [0, 0.002, 0.5])
 def test_empty_and_truncated_files_are_named(tmp_path, suffix, kept):
     path = tmp_path / f"broken{suffix}"
@@ -136,6 +240,11 @@ def test_a_long_video_is_sampled_evenly(video):
         ("a.mp4", []),
         ("a.mpg", []),
         ("a.MOV", []),
+        *((f"a.{suffix}", []) for suffix in ("ts", "m2ts", "wmv", "flv", "h264", "hevc")),
+        ("interlaced.mts", ["-flags", "+ildct+ilme", "-c:v", "libx264"]),
+        ("late.mkv", ["-output_ts_offset", "100"]),
+        ("title.avi", ["-metadata", os.fsdecode(b"title=caf\xe9")]),
+        *((f"sound.{s}", ["-f", "lavfi", "-i", "sine=d=6"]) for s in ("mkv", "webm", "mp4", "avi")),
         ("a.webm", ["-live", "1", "-deadline", "realtime"]),
         ("a.mkv", ["-vf", "setpts=N*N/100/TB+N/25/TB", "-fps_mode", "vfr"]),
     ],
@@ -152,23 +261,76 @@ def test_a_trimmed_video_is_not_taken_for_a_truncated_one(video):
     assert len(list(read_video(trimmed))) == 25
 
 
-def test_rotated_phone_video(video):
-    sideways, tagged = video.with_name("sideways.mp4"), video.with_name("phone.mp4")
-    ffmpeg("-i", video, "-vf", "transpose=1", "-crf", "10", sideways)
-    content = bytearray(sideways.read_bytes())
+@pytest.mark.parametrize(
+    "abcd",
+    [(0, s, t, 0) for s in (1, -1) for t in (1, -1)]
+    + [(-1, 0, 0, 1), (1, 0, 0, -1), (-1, 0, 0, -1)],
+)
+def test_every_turn_and_mirror_of_a_phone_video_is_as_ffmpeg_shows_it(video, abcd):
+    tagged, shown = video.with_name("phone.mp4"), video.with_name("shown.png")
+    ffmpeg("-i", video, "-frames:v", 2, "-crf", "10", tagged)
+    content, (a, b, c, d) = bytearray(tagged.read_bytes()), (value << 16 for value in abcd)
     matrix = content.index(b"tkhd") + 44
-    content[matrix : matrix + 20] = struct.pack(">5i", 0, -(1 << 16), 0, 1 << 16, 0)
+    content[matrix : matrix + 20] = struct.pack(">5i", a, b, 0, c, d)
     tagged.write_bytes(content)
-    assert np.abs(next(read_video(tagged))[16:] - BGR[16:].astype(int)).mean() < 4
+    ffmpeg("-i", tagged, "-frames:v", 1, shown)
+    assert np.abs(next(read_video(tagged)) - read_image(shown).astype(int)).mean() < 2
 
 
-def test_a_truncated_video_is_named(video):
-    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
-    with pytest.raises(InputError, match=r"clip ü.*cut short"):
-        list(read_video(video))
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("narrow.mp4", "-vf setsar=1,scale=48:128"),
+        ("wide.mkv", "-vf setsar=1,scale=192:128"),
+        ("narrow.ts", "-vf setsar=1,scale=64:128 -q:v 1"),
+        (
+            "hd.mp4",
+            "-vf format=bgr24,scale=out_color_matrix=bt709,format=yuv420p -colorspace bt709",
+        ),
+        ("hdr.mov", "-pix_fmt yuv420p10le -color_trc arib-std-b67 -color_primaries bt2020"),
+    ],
+)
+def test_pixels_of_any_shape_and_coding_give_the_same_picture(video, name, options):
+    ffmpeg("-i", video, "-crf", "10", *options.split(), video.with_name(name))
+    assert np.abs(next(read_video(video.with_name(name)))[20:] - BGR[20:].astype(int)).mean() < 4
+
+
+def test_a_recording_that_starts_between_key_frames(video):
+    ffmpeg("-i", video, "-c:v", "libx264", "-g", 10, "-bf", 0, recording := video.with_name("a.ts"))
+    content = recording.read_bytes()
+    recording.write_bytes(content[len(content) // 188 // 10 * 188 :])
+    assert numbers(read_video(recording)) == pytest.approx(range(10, 50), abs=1)
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4"])
+def test_a_truncated_video_is_named(video, suffix):
+    cut = video.with_name(f"cut ü{suffix}")
+    ffmpeg("-i", video, "-c", "copy", "-movflags", "faststart", cut)
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    with pytest.raises(InputError, match=r"cut ü.*cut short"):
+        list(read_video(cut))
+
+
+def test_a_later_frame_is_held_to_the_limit_by_the_decoder(video, monkeypatch):
+    monkeypatch.setattr("edgebio.vision.video._DECODING", {"max_pixels": "50000"})
+    small, large = video.with_name("small.h264"), video.with_name("large.h264")
+    ffmpeg("-i", video, small)
+    ffmpeg("-i", video, "-s", "320x320", large)
+    small.write_bytes(small.read_bytes() + large.read_bytes())
+    with pytest.raises(InputError, match="past the limit"):
+        list(read_video(small))
+
+
+def test_a_playlist_or_a_sound_is_no_video(video):
+    video.with_name("list.mp4").write_text("ffconcat version 1.0\nfile other.avi\n")
+    shutil.copy(video, video.with_name("other.avi"))
+    ffmpeg("-f", "lavfi", "-i", "sine=d=1", video.with_name("sound.mp4"))
+    for name in ("list.mp4", "sound.mp4"):
+        with pytest.raises(InputError, match=name):
+            list(read_video(video.with_name(name)))
 
 
 def test_too_many_frames_are_refused_before_the_first(video, monkeypatch):
-    monkeypatch.setattr(read, "MAX_VIDEO_FRAMES", 20)
+    monkeypatch.setattr("edgebio.vision.video.MAX_VIDEO_FRAMES", 20)
     with pytest.raises(InputError, match="limit"):
         next(read_video(video))

@@ -1,10 +1,13 @@
 import unicodedata
+from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
 import pytest
 
 from edgebio import Eyes, InputError
+from edgebio.vision import samples
 from edgebio.vision.eyes_csv import read_eyes_csv
 from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.samples import list_samples, open_sample
@@ -36,9 +39,80 @@ def test_layout_order_and_litter(tmp_path):
 
 
 def test_a_folder_with_no_people_says_what_is_expected(tmp_path):
-    touch(tmp_path, "1.png")
+    touch(tmp_path, "notes.txt")
     with pytest.raises(InputError, match="sub-folder"):
         list_samples(tmp_path)
+
+
+def listed(data):
+    return [(s.person, s.kind, str(s.path.relative_to(data))) for s in list_samples(data)]
+
+
+def test_a_flat_folder_names_each_person_by_their_file(tmp_path, caplog):
+    touch(tmp_path, "Ada.jpg", "Ada.mp4", "B. Bob.HEIC", "Cy_forehead.png", "Cy_periocular.png")
+    touch(tmp_path, "Cards.csv", "Dee.psd")
+    assert listed(tmp_path) == [
+        ("Ada", "image", "Ada.jpg"),
+        ("Ada", "video", "Ada.mp4"),
+        ("B. Bob", "image", "B. Bob.HEIC"),
+        ("Cy", "cut", "Cy_forehead.png"),
+    ]
+    assert caplog.messages == [f"Not read: {tmp_path}/Dee.psd"]
+
+
+def test_whoever_gives_no_sample_is_named(tmp_path, caplog):
+    touch(tmp_path, "Ada/1.jpg", "Ada.jpg", "Bob/.DS_Store", "party.jpg")
+    (tmp_path / "Cy").symlink_to("unmounted")
+    assert listed(tmp_path) == [("Ada", "image", "Ada/1.jpg"), ("Ada", "image", "Ada.jpg")]
+    assert [message.removeprefix(f"Left out {tmp_path}/") for message in caplog.messages] == [
+        "Bob: the folder is empty",
+        "Cy: a link to unmounted, which is missing",
+        f"party.jpg: lies beside the people's folders. Move it into {tmp_path}/party",
+    ]
+
+
+def test_videos_and_folders_inside_a_sub_folder_are_samples(tmp_path, caplog):
+    touch(tmp_path, "a/day/1.png", "a/day/v.ts", "a/day/2.dng", "a/films/may/w.mp4", "b/1.png")
+    (tmp_path / "a/day/loop").symlink_to(tmp_path)
+    assert listed(tmp_path)[:-1] == [
+        ("a", "frames", "a/day"),
+        ("a", "video", "a/day/v.ts"),
+        ("a", "video", "a/films/may/w.mp4"),
+    ]
+    assert "2.dng" in caplog.text and "loop" in caplog.text
+    caplog.clear()
+    assert len(open_sample(tmp_path / "a/day").files) == 1
+    assert "v.ts" in caplog.text
+
+
+def test_each_folder_is_listed_a_fixed_number_of_times(tmp_path, monkeypatch):
+    names = [f"a/{n}.png" for n in range(50)]
+    touch(
+        tmp_path, *names, *(f"a/{n}_{r}.png" for n in range(50) for r in ("forehead", "periocular"))
+    )
+    (tmp_path / "eyes.csv").write_text(
+        "\n".join([HEADER, *(f"{n.upper()},1,2,3,4" for n in names)])
+    )
+    glob = Mock(wraps=Path.glob)
+    monkeypatch.setattr(Path, "glob", lambda *arguments: glob(*arguments))
+    monkeypatch.setattr(samples, "cut_region", regions := Mock(wraps=samples.cut_region))
+    assert sum(len(sample.eyes) for sample in list_samples(tmp_path)) == 50
+    assert glob.call_count == 2
+    assert regions.call_count < 5 * 150
+
+
+@pytest.mark.parametrize(
+    "unrelated", [b"colour,count\nblue,3", f"{HEADER}\nx/1.png,1,2,3,4".encode(), bytes(range(256))]
+)
+def test_an_unrelated_list_above_a_picture_does_not_count(tmp_path, unrelated):
+    touch(tmp_path, "data/a/1.png")
+    (tmp_path / "eyes.csv").write_bytes(unrelated)
+    assert not open_sample(tmp_path / "data/a/1.png").eyes
+    (tmp_path / "data/eyes.csv").write_text(f"{HEADER}\n./A/1.png,1,2,3,4\nb/1.png,x,2,3,4")
+    assert [*open_sample(tmp_path / "data/a/1.png").eyes.values()] == [Eyes(1, 2, 3, 4)]
+    (tmp_path / "data/eyes.csv").write_text("file,x,y\na/1.png,1,2")
+    with pytest.raises(InputError, match="no header"):
+        open_sample(tmp_path / "data/a/1.png")
 
 
 def test_a_single_file_finds_its_eye_points(tmp_path, monkeypatch):
