@@ -18,6 +18,8 @@ R = TypeVar("R", bound=Record)
 
 def load_recipe(path: Path | None, defaults: R, **options: Any) -> R:
     """`defaults`, overridden by the TOML file, then by each of `options` that is not None."""
+    if path is not None and path.is_dir():
+        raise InputError(f"{path} is a folder. Name a TOML file")
     settings = msgspec.to_builtins(defaults)
     try:
         if path is not None:
@@ -26,6 +28,10 @@ def load_recipe(path: Path | None, defaults: R, **options: Any) -> R:
         return msgspec.convert(_merge(settings, given), type(defaults))
     except msgspec.MsgspecError as error:
         raise InputError(f"{path or 'settings'}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply to be a recipe") from None
+    except ValueError as error:
+        raise InputError(f"{path}: a value cannot be read ({error})") from None
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from edgebio.cli import bench, calibrate, demo, door, engine, evaluate, export, inspect, train
-from edgebio.cli.output import printable
+from edgebio.cli.output import PrintableFormatter, printable
 from edgebio.errors import EdgebioError, InputError, MissingError
 
 _EXTRAS = {
@@ -37,8 +37,9 @@ for commands in (demo, train, export, calibrate, engine, bench, evaluate, door, 
 
 def main() -> None:
     """Run a command. Only a bug shows a traceback."""
-    log = logging.getLogger("edgebio")
-    log.addHandler(logging.StreamHandler())
+    log, handler = logging.getLogger("edgebio"), logging.StreamHandler()
+    handler.setFormatter(PrintableFormatter())
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
     # A damaged picture gets our own one-line error; the decoders need not add theirs.

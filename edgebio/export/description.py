@@ -99,6 +99,6 @@ def read_description(name: str | Path, defaults: D, option: str, preset: str) ->
     """The defaults for `preset`, or else as a TOML file overrides them."""
     if str(name).lower() == preset:
         return defaults
-    if not Path(name).is_file():
+    if not Path(name).exists():
         raise InputError(f"{option} {name}: no such file. Give {preset}, or a TOML description")
     return load_recipe(Path(name), defaults)
