@@ -74,10 +74,13 @@ def evaluate(
 
 def show(result: "Evaluation") -> None:
     """Print an evaluation for a person."""
+    from edgebio.evaluation.headline import headline
     from edgebio.evaluation.result import COLUMNS, TITLES
 
     for warning in result.warnings:
-        typer.echo(f"warning: {warning}\n")
+        typer.echo(printable(f"warning: {warning}") + "\n")
+    print_table((fact.group, fact.name, fact.value, fact.detail) for fact in headline(result))
+    typer.echo()
     for kind, protocol in result.protocols().items():
         typer.echo(f"{TITLES[kind]}: {protocol.summary()}")
         main = protocol.methods[protocol.deployed]

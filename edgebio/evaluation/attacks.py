@@ -11,8 +11,10 @@ from edgebio.errors import AcquisitionError, InputError
 from edgebio.evaluation.embed import on_all_cores
 from edgebio.evaluation.result import Liveness
 from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.samples import Sample, list_samples
+from edgebio.vision.samples import Sample, list_folder, list_samples
 from edgebio.vision.track import last_person
+
+USUAL_APCER = 0.01
 
 
 def list_attacks(bundle: Bundle, folder: Path, target: float | None) -> list[Sample]:
@@ -23,12 +25,9 @@ def list_attacks(bundle: Bundle, folder: Path, target: float | None) -> list[Sam
         )
     if target is not None and not 0 <= target < 1:
         raise InputError("--apcer is a fraction, such as 0.01")
-    try:
-        return list_samples(folder)
-    except InputError:
-        raise InputError(
-            f"{folder}: --attacks needs a sub-folder of samples for each kind"
-        ) from None
+    if folder.is_dir() and not any(entry.is_dir() for entry in list_folder(folder)):
+        raise InputError(f"{folder}: --attacks needs a sub-folder of samples for each kind")
+    return list_samples(folder)
 
 
 def measure_liveness(
@@ -71,4 +70,5 @@ def measure_liveness(
         attacks={kind: len(found) for kind, found in kinds.items()},
         bona_fide=int((~np.isnan(live)).sum()),
         failed_to_acquire=int(np.isnan(scores).sum()),
+        target=USUAL_APCER if target is None else target,
     )

@@ -10,24 +10,34 @@ from msgspec.structs import replace
 
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Precision
-from edgebio.bundle.thresholds import Threshold, Thresholds
+from edgebio.bundle.thresholds import Thresholds
 from edgebio.errors import InputError
 from edgebio.evaluation.attacks import list_attacks, measure_liveness
 from edgebio.evaluation.embed import Embedded, embed_samples, tracked
+from edgebio.evaluation.headline import headline
 from edgebio.evaluation.input_check import better_input
 from edgebio.evaluation.metrics import FARS, Trials
 from edgebio.evaluation.pooling import Pooling
-from edgebio.evaluation.protocols import Probes, closed_set, still_to_still, video_to_still
+from edgebio.evaluation.protocols import (
+    Probes,
+    by_person,
+    closed_set,
+    still_to_still,
+    video_to_still,
+)
 from edgebio.evaluation.result import TITLES, Evaluation, Failed, Protocol
 from edgebio.evaluation.summary import accuracy, shortlist_loss, summarise
-from edgebio.evaluation.threshold import check_target, find_thresholds
+from edgebio.evaluation.threshold import check_rate, find_thresholds
 from edgebio.files import check_output, write_atomic
 from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.runtime.select import DeviceName
-from edgebio.vision.samples import Sample, list_samples
+from edgebio.vision.samples import Sample, list_people
 
-_TOO_MANY_REFUSED = 0.1
+_NOTHING_TO_COMPARE = (
+    "nothing to compare: DATA needs two people or more, and two usable stills or a video of at "
+    "least one of them"
+)
 
 Store = Callable[[Bundle, Thresholds, Sequence[Sample]], list[str]]
 """Puts new thresholds in a bundle, given the samples that they came from; returns what to note."""
@@ -55,11 +65,12 @@ def evaluate(
     """
     bundle = Bundle.open(bundle)
     bundle.require_faces()
-    samples = list_samples(data)
+    listing = list_people(data)
+    samples = listing.samples
     seen, repeated = _seen_and_repeated(bundle, samples)
     if store:
         _check_unseen(seen, keep_poor)
-        check_target(samples, false_match_rate)
+        check_rate(false_match_rate)
     if set_apcer is not None and not attacks:
         raise InputError("--set-liveness-threshold needs --attacks DIR")
     presented = list_attacks(bundle, attacks, set_apcer) if attacks else []
@@ -102,7 +113,7 @@ def evaluate(
         rates = main.methods[main.deployed].rates.value
         failures = [_failed(data, item) for item in embedded if item.failure]
         result = Evaluation(
-            warnings=_warnings(pipeline, embedded, protocols, held_to),
+            warnings=[f"Left out {why}" for _, why in listing.left_out],
             eer=rates.eer,
             tar_at_far=rates.tar_at_far,
             rank1=rates.rank1,
@@ -131,6 +142,7 @@ def evaluate(
                 *_cautions(bundle, protocols, len(seen), repeated, clips.halved, keep_poor),
             ],
         )
+        result = replace(result, warnings=_warnings(result, pipeline, embedded))
         if report:
             strips = page.attention(pipeline, clips, pictures=pictures, keep_poor=keep_poor)
             write_atomic(report, page.render(result, trials, strips))
@@ -157,10 +169,7 @@ def _compare(
         if all(t.roc.has_both_kinds for t in methods.values())
     }
     if not measurable:
-        raise InputError(
-            "nothing to compare: DATA needs two people or more, and two usable stills or a video "
-            "of at least one of them"
-        )
+        raise InputError(_NOTHING_TO_COMPARE)
     return measurable
 
 
@@ -183,42 +192,28 @@ def _check_unseen(seen: Sequence[Sample], keep_poor: bool) -> None:
 
 
 def _check_acquired(data: Path, embedded: Sequence[Embedded]) -> None:
-    if len({item.sample.person for item in embedded if not item.failure}) >= 2:
-        return
-    failures = [_failed(data, item) for item in embedded if item.failure]
-    advice = "DATA holds a sub-folder for each person"
-    if failures:
-        advice = f"{len(failures):,} failed, such as {failures[0].path}: {failures[0].cause}"
-    raise InputError(f"{data}: needs usable samples of two people or more. {advice}")
+    usable = by_person([item for item in embedded if not item.failure])
+    if len(usable) < 2:
+        advice = "DATA holds a sub-folder for each person"
+        if failures := [_failed(data, item) for item in embedded if item.failure]:
+            advice = f"{len(failures):,} failed, such as {failures[0].path}: {failures[0].cause}"
+        raise InputError(f"{data}: needs usable samples of two people or more. {advice}")
+    if all(len(items) == len(items[0].frames) == 1 for items in usable.values()):
+        raise InputError(_NOTHING_TO_COMPARE)
 
 
 def _failed(data: Path, item: Embedded) -> Failed:
-    texts = os.path.relpath(item.sample.path, data), str(item.failure), item.detail
-    # A file's name need not be UTF-8, and JSON must be.
-    return Failed(*(os.fsencode(text).decode(errors="backslashreplace") for text in texts))
+    return Failed(os.path.relpath(item.sample.path, data), str(item.failure), item.detail)
 
 
-def _warnings(
-    pipeline: Pipeline,
-    embedded: Sequence[Embedded],
-    protocols: dict[str, Protocol],
-    held_to: dict[str, Threshold | None],
-) -> list[str]:
+def _warnings(result: Evaluation, pipeline: Pipeline, embedded: Sequence[Embedded]) -> list[str]:
     """What stands between this bundle and a working door."""
-    warnings = []
-    for kind, protocol in protocols.items():
-        found, stored = protocol.at_threshold, held_to[kind]
-        if found and stored and found.false_reject_rate > _TOO_MANY_REFUSED:
-            warnings.append(
-                f"{TITLES[kind]}: the stored threshold refuses {found.false_reject_rate:.0%} of "
-                f"genuine pairs, and supports identify among {stored.capacity():,} people. "
-                "Use a stronger model, such as sface, or better pictures."
-            )
+    warnings = [fact.warning for fact in headline(result) if fact.warning]
     if "description" in pipeline.bundle.manifest.config and (
         advice := better_input(pipeline, embedded)
     ):
         warnings.append(advice)
-    return warnings
+    return warnings + result.warnings
 
 
 def _cautions(

@@ -35,13 +35,14 @@ class Rates(Record, frozen=True):
 class Trials:
     """Every comparison of one protocol. People are numbered in the sorted order of their labels."""
 
-    def __init__(self, roc: Roc, rows: Rows, probes: Array, gallery: Array, people: int) -> None:
+    def __init__(self, roc: Roc, rows: Rows, probes: Array, gallery: Array, names: Array) -> None:
         self.roc = roc
         self.probes = probes
         """The person of each identification probe."""
         self.gallery = gallery
         """The person of each gallery entry."""
-        self.people = people
+        self.names = names
+        self.people = len(names)
         self._rows = rows
 
     @classmethod
@@ -61,7 +62,7 @@ class Trials:
             lambda part: vectors[probes[part]] @ gallery.T,
             persons[probes],
             persons[enrolled],
-            len(names),
+            names,
         )
 
     @classmethod
@@ -70,7 +71,7 @@ class Trials:
         names, persons = np.unique(np.concatenate([probes, gallery]), return_inverse=True)
         rows = scores if callable(scores) else np.asarray(scores).__getitem__
         first, second = persons[: len(probes)], persons[len(probes) :]
-        return cls(collect(rows, first, second), rows, first, second, len(names))
+        return cls(collect(rows, first, second), rows, first, second, names)
 
     @cached_property
     def ranks(self) -> Array:

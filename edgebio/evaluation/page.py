@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import cv2
@@ -10,6 +11,7 @@ import numpy as np
 
 from edgebio.arrays import Floats, evenly
 from edgebio.evaluation.embed import Embedded
+from edgebio.evaluation.headline import headline
 from edgebio.evaluation.intervals import RESAMPLES, SPLIT_SHARE
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.plots import protocol_plots
@@ -53,8 +55,8 @@ def render(
 ) -> bytes:
     """The page. Every name in it is escaped."""
     plots = {
-        kind: protocol_plots(trials[kind], p.at_threshold.threshold if p.at_threshold else None)
-        for kind, p in result.protocols().items()
+        kind: protocol_plots(trials[kind], protocol.at_threshold)
+        for kind, protocol in result.protocols().items()
     }
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -64,6 +66,7 @@ def render(
     )
     page = pages.get_template("page.html").render(
         result=result,
+        headline={group: [*facts] for group, facts in groupby(headline(result), lambda f: f.group)},
         plots=plots,
         strips=strips,
         columns=COLUMNS,

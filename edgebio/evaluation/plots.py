@@ -12,22 +12,23 @@ from matplotlib.figure import Figure
 
 from edgebio.arrays import Array
 from edgebio.evaluation.metrics import Trials
+from edgebio.evaluation.result import AtThreshold
 
 _TICKS = (1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8)
 _RANKS = 20
 
 
-def protocol_plots(methods: Mapping[str, Trials], threshold: float | None) -> dict[str, str]:
+def protocol_plots(methods: Mapping[str, Trials], at: AtThreshold | None) -> dict[str, str]:
     """Each plot's title and its image as a data address. The first method is the deployed one."""
     det, cmc, scores = (Figure((4.2, 3.6), layout="constrained").subplots() for _ in range(3))
-    _det(det, methods)
+    _det(det, methods, at)
     _cmc(cmc, methods)
-    _scores(scores, next(iter(methods.values())), threshold)
+    _scores(scores, next(iter(methods.values())), at.threshold if at else None)
     plots = {"DET curve": det, "CMC curve": cmc, "Scores": scores}
     return {title: _address(axes, title) for title, axes in plots.items()}
 
 
-def _det(axes: Axes, methods: Mapping[str, Trials]) -> None:
+def _det(axes: Axes, methods: Mapping[str, Trials], at: AtThreshold | None) -> None:
     pairs = next(iter(methods.values())).roc.impostor.counts.sum()
     floor = max((tick for tick in _TICKS[:2] if tick <= 1 / pairs), default=_TICKS[0])
 
@@ -41,10 +42,15 @@ def _det(axes: Axes, methods: Mapping[str, Trials]) -> None:
     ticks = np.array([tick for tick in _TICKS if tick >= floor])
     places, labels = deviate(ticks), [f"{100 * tick:g}" for tick in ticks]
     limits = places[0] - 0.05, places[-1]
-    axes.plot(limits, limits, color="grey", linewidth=0.6, linestyle=":")
-    axes.set_xticks(places, labels)
-    axes.set_yticks(places, [f"≤{labels[0]}", *labels[1:]])
-    axes.set(xlim=limits, ylim=limits, xlabel="False accepts (%)", ylabel="False rejects (%)")
+    axes.plot(limits, limits, color="0.8", linewidth=0.6)
+    if at:
+        point = deviate(np.array([at.false_match_rate, at.false_reject_rate])).clip(*limits)
+        axes.plot(*point, "o", color="black", label="stored threshold", zorder=4, clip_on=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks(places, [f"≤{labels[0]}", *labels[1:]])
+    axes.set(
+        xlim=limits, ylim=limits, xlabel="Strangers who pass (%)", ylabel="Genuine refused (%)"
+    )
 
 
 def _cmc(axes: Axes, methods: Mapping[str, Trials]) -> None:
@@ -63,7 +69,7 @@ def _scores(axes: Axes, trials: Trials, threshold: float | None) -> None:
     bins = np.histogram_bin_edges(
         np.concatenate([p.scores for p in finite.values()], dtype=float), 50
     )
-    for (name, pairs), colour in zip(finite.items(), ("C3", "C2"), strict=True):
+    for (name, pairs), colour in zip(finite.items(), ("C7", "C0"), strict=True):
         shares = (
             np.histogram(pairs.scores, bins, weights=pairs.counts)[0] / sides[name].counts.sum()
         )
@@ -74,7 +80,11 @@ def _scores(axes: Axes, trials: Trials, threshold: float | None) -> None:
 
 
 def _line(index: int) -> dict[str, Any]:
-    return {"linewidth": 1.1, "zorder": 2} if index else {"linewidth": 2.2, "zorder": 3}
+    """The deployed method stands out, and the baselines differ by their dashes."""
+    if not index:
+        return {"linewidth": 2.2, "zorder": 3, "color": "C0"}
+    dashes = ("-", "--", "-.", ":")[(index - 1) % 4]
+    return {"linewidth": 1.1, "zorder": 2, "color": "0.35" if index < 5 else "0.7", "ls": dashes}
 
 
 def _address(axes: Axes, title: str) -> str:

@@ -72,6 +72,23 @@ class AtThreshold(Record, frozen=True):
     false_reject_rate: float
 
 
+class HardPerson(Record, frozen=True):
+    """Someone whose own samples match each other badly."""
+
+    name: str
+    genuine_pairs: int
+    refused: int
+    """Of those pairs. With no threshold, only the ones with a failure to acquire."""
+    lowest_score: float
+
+
+class ClosePair(Record, frozen=True):
+    """Two people, and the highest score of one against the other."""
+
+    names: list[str]
+    score: float
+
+
 class Protocol(Record, frozen=True):
     """Still to still, or video to still."""
 
@@ -84,19 +101,15 @@ class Protocol(Record, frozen=True):
     eer_acquired: float
     """The deployed method's EER over only the samples that were acquired."""
     at_threshold: AtThreshold | None
+    hardest_people: list[HardPerson]
+    closest_pairs: list[ClosePair]
 
     def summary(self) -> str:
-        """The counts, and the errors at the threshold."""
-        text = (
+        """The counts."""
+        return (
             f"{self.people:,} people, {self.genuine_pairs:,} genuine and "
             f"{self.impostor_pairs:,} impostor pairs."
         )
-        if at := self.at_threshold:
-            text += (
-                f" At the threshold {at.threshold:.4f}: {100 * at.false_match_rate:.3g}% false "
-                f"matches, {percent(at.false_reject_rate)}% false rejects."
-            )
-        return text
 
 
 class Shortlist(Record, frozen=True):
@@ -118,6 +131,8 @@ class Liveness(Record, frozen=True):
     attacks: dict[str, int]
     bona_fide: int
     failed_to_acquire: int
+    target: float
+    """The share of each kind of attack that may pass."""
 
 
 class Failed(Record, frozen=True):
@@ -194,16 +209,6 @@ class Evaluation(Record, frozen=True):
                 facts.append((f"{kind.title()} threshold", text))
         if live := self.liveness:
             facts.append(("Liveness threshold", f"{live.threshold:.4f}"))
-            facts.append(
-                ("Live attempts refused (BPCER)", f"{percent(live.bpcer)}% of {live.bona_fide:,}")
-            )
-            facts += [
-                (
-                    f"Attacks that pass (APCER): {kind}",
-                    f"{percent(rate)}% of {live.attacks[kind]:,}",
-                )
-                for kind, rate in live.apcer.items()
-            ]
         return facts
 
 

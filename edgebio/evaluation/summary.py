@@ -17,13 +17,17 @@ from edgebio.evaluation.metrics import Trials, as_rates
 from edgebio.evaluation.pairs import Curve, Pairs
 from edgebio.evaluation.result import (
     AtThreshold,
+    ClosePair,
     Estimate,
     Estimates,
+    HardPerson,
     Method,
     Protocol,
     Shortlist,
     Splits,
 )
+
+_HARDEST = 10
 
 
 def summarise(
@@ -43,7 +47,7 @@ def summarise(
             None if name == deployed else gain,
         )
     genuine, impostor = main.roc.genuine, main.roc.impostor
-    at_threshold = None
+    at_threshold, level = None, -np.inf
     if threshold:
         level = threshold.verify.threshold
         at_threshold = AtThreshold(level, _above(impostor, level), 1 - _above(genuine, level))
@@ -56,7 +60,35 @@ def summarise(
         methods=found,
         eer_acquired=Curve(far, tar / tar[-1]).eer if tar[-1] else np.nan,
         at_threshold=at_threshold,
+        hardest_people=_hardest_people(main, level),
+        closest_pairs=_closest_pairs(main),
     )
+
+
+def _hardest_people(trials: Trials, level: float) -> list[HardPerson]:
+    """Those refused most often at this threshold, and then those who score lowest."""
+    genuine = trials.roc.genuine
+    pairs, refused = (
+        np.bincount(genuine.first, genuine.counts * counted, trials.people)
+        for counted in (1, genuine.scores <= level)
+    )
+    scored, lowest = genuine.take(np.isfinite(genuine.scores)), np.full(trials.people, np.nan)
+    np.fmin.at(lowest, scored.first, scored.scores)
+    order = np.lexsort((lowest, -refused / pairs.clip(1)))
+    return [
+        HardPerson(str(trials.names[i]), round(pairs[i]), round(refused[i]), float(lowest[i]))
+        for i in order[pairs[order] > 0][:_HARDEST]
+    ]
+
+
+def _closest_pairs(trials: Trials) -> list[ClosePair]:
+    impostor = trials.roc.impostor
+    people = np.sort([impostor.first, impostor.second], axis=0).astype(np.int64)
+    highest = np.unique(people[0] * trials.people + people[1], return_index=True)[1]
+    return [
+        ClosePair(trials.names[people[:, i]].tolist(), float(impostor.scores[i]))
+        for i in np.sort(highest)[:_HARDEST]
+    ]
 
 
 def accuracy(trials: Trials, seed: int) -> Estimate:

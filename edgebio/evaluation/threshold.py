@@ -1,6 +1,6 @@
 """Find a bundle's thresholds for the ways in which the door scores."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,17 +13,22 @@ from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.protocols import Probes, by_person, template
 from edgebio.runtime.matcher import is_clip
 from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.samples import Sample
 from edgebio.vision.track import most_typical
 
 LOOSEST_RATE = 0.1
 
 
-def check_target(samples: Collection[Sample], rate: float) -> None:
-    """Refuse a false match rate that this many people cannot vouch for."""
+def check_rate(rate: float) -> None:
+    """Refuse what is no false match rate."""
     if not 1e-12 <= rate <= LOOSEST_RATE:
         raise InputError(f"--false-match-rate is a fraction from 1e-12 to {LOOSEST_RATE}")
-    people = len({sample.person for sample in samples})
+
+
+def _check_people(people: int, rate: float) -> None:
+    """Refuse a rate that this many people cannot vouch for.
+
+    Only those with a usable sample count, or the rate that this suggests would be refused too.
+    """
     if (least := lowest_rate(people)) > rate:
         advice = "Add people"
         if least <= LOOSEST_RATE:
@@ -39,7 +44,7 @@ def find_thresholds(
 ) -> tuple[Thresholds, list[str]]:
     """The still threshold and, given enough clips, the video one; and what to note."""
     usable = [item for item in embedded if not item.failure]
-    check_target([item.sample for item in usable], rate)
+    _check_people(len(by_person(usable)), rate)
     still = find_threshold(pipeline, usable, rate, video=False)
     # The threshold decides which frames of a clip are one person's, and so which is typical.
     tracks = tracked(usable, still.verify.threshold)

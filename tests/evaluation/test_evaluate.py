@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from html.parser import HTMLParser
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def test_failures_are_named_and_counted_against_the_model(cli, bundle, data, tmp
     result = evaluate(bundle, data, report=tmp_path / "report.html")
     assert [(f.path, f.failure) for f in result.failures] == [
         (f"person-01/{MARKUP}", "unreadable"),
-        ("person-02/caf\\xe9.jpg", "unreadable"),
+        (os.fsdecode(b"person-02/caf\xe9.jpg"), "unreadable"),
     ]
     assert result.failed_to_acquire == 2
     assert result.rank1 == pytest.approx(clean.rank1 * 20 / 22)
@@ -259,6 +260,38 @@ def test_a_threshold_that_refuses_many_is_the_first_thing_said(cli, cs_vit_bundl
     assert first.startswith("warning: Still to still: the stored threshold refuses")
     assert "identify among 100 people" in first
     assert not evaluate(calibrated(cs_vit_bundle, tmp_path / "fair"), ten).warnings
+
+
+def test_the_report_and_the_terminal_open_with_what_a_site_needs(
+    cli, cs_vit_bundle, data, tmp_path
+):
+    loose = calibrated(cs_vit_bundle, tmp_path / "loose", still=calibration((0.3, 1e-4)))
+    (data / "Nobody").mkdir()
+    result = evaluate(loose, data, report=tmp_path / "report.html")
+    stills = [(s.person, v[0]) for s, v in embed(Pipeline.load(loose), data) if not s.is_video]
+    pairs = sorted(((u @ v, a, b) for (a, u), (b, v) in combinations(stills, 2)), reverse=True)
+    strangers = [(score, [a, b]) for score, a, b in pairs if a != b]
+    closest = list({tuple(names): None for _, names in strangers})[:10]
+    assert [tuple(pair.names) for pair in result.still.closest_pairs] == closest
+    assert result.still.closest_pairs[0].score == pytest.approx(strangers[0][0], abs=1e-5)
+    lowest, name, _ = min(pair for pair in pairs if pair[1] == pair[2])
+    hardest = result.still.hardest_people[0]
+    assert (hardest.name, hardest.lowest_score) == (name, pytest.approx(lowest, abs=1e-5))
+
+    passed = f"{sum(score > 0.3 for score, _ in strangers)} of {len(strangers)} pairs"
+    opening = ["of strangers pass", "Nobody: the folder is empty", "people refused", passed]
+    for text in (Page(tmp_path / "report.html").text, cli("evaluate", loose, data).stdout):
+        places = [text.index(words) for words in (*opening, "100 people", "Liveness", "EER")]
+        assert places == sorted(places)
+
+
+def test_only_what_is_wrong_is_coloured(cs_vit_bundle, ten, tmp_path):
+    report = tmp_path / "report.html"
+    for threshold, wrong in ((0.95, 1), (0.55, 0)):
+        still = calibration((threshold, 0.1))
+        evaluate(calibrated(cs_vit_bundle, tmp_path / f"{wrong}", still=still), ten, report=report)
+        page = report.read_text()
+        assert page.count('"fact wrong"') == page.count('class="warning"') == wrong
 
 
 def test_a_report_replaces_only_a_report(cs_vit_bundle, ten, tmp_path):
