@@ -1,6 +1,7 @@
 """The `edgebio` command, and how errors become exit statuses."""
 
 import errno
+import io
 import logging
 import os
 import sys
@@ -37,20 +38,26 @@ for commands in (demo, train, export, calibrate, engine, bench, evaluate, door, 
 
 def main() -> None:
     """Run a command. Only a bug shows a traceback."""
-    log, handler = logging.getLogger("edgebio"), logging.StreamHandler()
-    handler.setFormatter(PrintableFormatter())
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    # A damaged picture gets our own one-line error; the decoders need not add theirs.
-    warnings.filterwarnings("ignore", module=r"PIL\.")
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    _set_up_output()
     try:
         app(prog_name="edgebio")
     except (EdgebioError, OSError, ModuleNotFoundError) as raised:
         error = _explain(raised)
         typer.echo(f"error: {printable(error)}", err=True)
         sys.exit(error.exit_status)
+
+
+def _set_up_output() -> None:
+    log, handler = logging.getLogger("edgebio"), logging.StreamHandler()
+    handler.setFormatter(PrintableFormatter())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale cannot spell.
+    # A damaged picture gets our own one-line error; the decoders need not add theirs.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
 
 
 def _explain(error: Exception) -> EdgebioError:
