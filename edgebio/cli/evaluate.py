@@ -87,7 +87,7 @@ def show(result: "Evaluation") -> None:
         rows = zip(COLUMNS, main.rates.cells(), main.splits.cells(), strict=True)
         print_table(rows, ["", "% (95% by person)", f"over {main.splits.count} splits"])
         if gains := {name: m.gain.cells("+") for name, m in protocol.methods.items() if m.gain}:
-            typer.echo(f"\n{protocol.deployed.title()} minus each baseline, in points:")
+            typer.echo(f"\n{protocol.deployed.capitalize()} minus each baseline, in points:")
             print_table(zip(COLUMNS, *gains.values(), strict=True), ["", *gains])
         typer.echo()
     print_table(result.facts())

@@ -132,6 +132,7 @@ def evaluate(
             closed_set_accuracy=accuracy(closed_set(stills), seed) if "still" in trials else None,
             shortlist=shortlist,
             thresholds=thresholds,
+            checks_liveness=bool(bundle.networks_for("liveness")),
             liveness=liveness,
             failures=failures,
             skipped_frames=dict(Counter(cause for item in embedded for cause in item.skipped)),

@@ -28,7 +28,10 @@ def headline(result: Evaluation) -> list[Fact]:
         facts += _recognition(TITLES[kind], protocol, stored)
     if result.liveness:
         return [*facts, *_liveness(result.liveness)]
-    return [*facts, Fact("Liveness", "Attacks that pass", "not measured", "add --attacks DIR")]
+    unmeasured = ("not measured", "add --attacks DIR")
+    unchecked = ("not checked", "this bundle has no liveness network")
+    state = unmeasured if result.checks_liveness else unchecked
+    return [*facts, Fact("Liveness", "Attacks that pass", *state)]
 
 
 def _recognition(title: str, protocol: Protocol, stored: Threshold | None) -> Iterator[Fact]:
@@ -48,9 +51,11 @@ def _recognition(title: str, protocol: Protocol, stored: Threshold | None) -> It
         f"{_count(refused, protocol.genuine_pairs)} pairs, at the threshold {found.threshold:.4f}",
         many_refused if refused > _TOO_MANY_REFUSED else "",
     )
+    closest = protocol.closest_pairs[0]
     many_passed = (
         f"{title}: {_share(passed)} of strangers pass the stored threshold, which was set for "
-        f"{_share(promised)}. Check that nobody has two folders, then use --set-threshold."
+        f"{_share(promised)}. Look for a misfiled picture of {' or '.join(closest.names)}. "
+        "If there is none, this site needs a threshold of its own."
     )
     yield Fact(
         title,

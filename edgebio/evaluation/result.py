@@ -170,6 +170,7 @@ class Evaluation(Record, frozen=True):
     closed_set_accuracy: Estimate | None
     shortlist: Shortlist | None
     thresholds: Thresholds
+    checks_liveness: bool
     liveness: Liveness | None
     failures: list[Failed]
     skipped_frames: dict[str, int]

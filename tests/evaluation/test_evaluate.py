@@ -262,9 +262,7 @@ def test_a_threshold_that_refuses_many_is_the_first_thing_said(cli, cs_vit_bundl
     assert not evaluate(calibrated(cs_vit_bundle, tmp_path / "fair"), ten).warnings
 
 
-def test_the_report_and_the_terminal_open_with_what_a_site_needs(
-    cli, cs_vit_bundle, data, tmp_path
-):
+def test_report_and_terminal_open_with_what_a_site_needs(cli, cs_vit_bundle, data, tmp_path):
     loose = calibrated(cs_vit_bundle, tmp_path / "loose", still=calibration((0.3, 1e-4)))
     (data / "Nobody").mkdir()
     result = evaluate(loose, data, report=tmp_path / "report.html")
@@ -287,7 +285,7 @@ def test_the_report_and_the_terminal_open_with_what_a_site_needs(
 
 def test_only_what_is_wrong_is_coloured(cs_vit_bundle, ten, tmp_path):
     report = tmp_path / "report.html"
-    for threshold, wrong in ((0.95, 1), (0.55, 0)):
+    for threshold, wrong in ((0.999, 2), (0.55, 0)):
         still = calibration((threshold, 0.1))
         evaluate(calibrated(cs_vit_bundle, tmp_path / f"{wrong}", still=still), ten, report=report)
         page = report.read_text()
