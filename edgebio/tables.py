@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -14,6 +15,12 @@ from edgebio.files import read_text
 _NOT_TEXT = re.compile(
     r"[\W\d]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W\d]*\d$", re.I
 )
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+
+
+def folded(name: str) -> str:
+    """A name less what typing it into a spreadsheet changes: case, spaces and curly marks."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().translate(_STRAIGHT).split())
 
 
 def read_table(

@@ -15,7 +15,7 @@ from edgebio.arrays import Array, Floats, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import CheckError, EdgebioError, InputError
-from edgebio.gallery.card import Card, find_cards, read_cards
+from edgebio.gallery.card import Card, cards_of
 from edgebio.gallery.person import clean_name
 from edgebio.runtime.matcher import template_sum
 from edgebio.vision.cover import cover
@@ -126,15 +126,12 @@ class SampleReader:
         """Everyone in a `DATA` folder, in batches. Whoever has no sample is refused."""
         listing = list_people(data)
         people, left_out = listing.people, listing.left_out
-        listed = read_cards(path) if (path := find_cards(data)) else {}
-        cards = {clean_name(name): card for name, card in listed.items()}
-        if absent := cards.keys() - {name.strip() for name in [*people, *dict(left_out)]}:
-            raise InputError(f"{path} lists {min(absent)}, who has no samples there")
+        cards = cards_of(data, people.keys() | {name for name, _ in left_out})
         batch = [PendingEnrolment(Enrolment(name)) for name, _ in left_out]
         for pending, (_, why) in zip(batch, left_out, strict=True):
             pending.refuse(InputError(why))
         for name, samples in progress.track(people.items(), f"Enrolling {len(people):,} people"):
-            batch.append(self.person(name, cards.get(name.strip()), samples))
+            batch.append(self.person(name, cards.get(name), samples))
             if len(batch) >= BATCH:
                 yield batch
                 batch = []

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta
+from msgspec.structs import fields
 
 from edgebio.errors import InputError
 from edgebio.recipes import Record, load_recipe
@@ -45,6 +46,11 @@ class FaceDescription(Record, frozen=True):
         mean, scale = (
             v if isinstance(v, tuple) else (v,) * channels for v in (self.mean, self.scale)
         )
+        if any(0 < value < 1 for value in scale):
+            raise ValueError(
+                "the input is (level - mean) / scale, for levels of 0 to 255. Multiply a mean and "
+                "a deviation for 0 to 1 by 255, and write a factor as its inverse"
+            )
         return FaceInput(
             (),
             height,
@@ -60,7 +66,12 @@ class FaceDescription(Record, frozen=True):
 
     def _alignment(self, width: int, height: int) -> dict[str, Any]:
         if self.alignment == "box":
+            if self.points:
+                raise ValueError('points need alignment = "five-point" or "eye-line"')
             return {"box_scale": self.box_scale, "square_box": self.square_box}
+        unset = next(field.default for field in fields(self) if field.name == "box_scale")
+        if self.square_box or self.box_scale != unset:
+            raise ValueError('box_scale and square_box need alignment = "box"')
         count, zoom = 5 if self.alignment == "five-point" else 2, height / _ARCFACE_SIDE
         # ArcFace's narrower form, 96 x 112, is the same face with less on either side.
         margin = (width - height) / 2

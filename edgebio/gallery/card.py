@@ -1,12 +1,13 @@
 """Access cards, and the Wiegand bits that a panel expects for one."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from edgebio.errors import InputError
-from edgebio.tables import read_table
+from edgebio.tables import folded, read_table
 
 MAX_RAW_BYTES = 10
 
@@ -115,13 +116,43 @@ def read_cards(path: Path) -> dict[str, Card]:
             if raw and (facility or number):
                 raise InputError(f"{name} is listed with two cards")
             if facility or number:
-                # A column with a gap in it is saved by data frames as 12.0.
-                text = f"{facility.removesuffix('.0')}:{number.removesuffix('.0')}"
+                text = f"{_digits('facility', facility)}:{_digits('number', number)}"
             elif raw:
                 text = f"raw:{raw}"
             card = Card.parse(text) if text else None
+            if card and not name:
+                raise InputError(f"card {card} has no name beside it")
             if card and cards.setdefault(name, card) != card:
                 raise InputError(f"{name} is listed with two cards")
         except InputError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
     return cards
+
+
+def cards_of(data: Path, people: Collection[str]) -> dict[str, Card]:
+    """The cards that a folder lists, under the names of its `people` as those are spelled."""
+    if not (path := find_cards(data)):
+        return {}
+    alike: dict[str, list[str]] = {}
+    for person in people:
+        alike.setdefault(folded(person), []).append(person)
+    cards: dict[str, Card] = {}
+    for name, card in read_cards(path).items():
+        meant = alike.get(folded(name), [])
+        if not meant:
+            raise InputError(f"{path} lists {name}, who has no samples there")
+        if len(meant) > 1 and name not in meant:
+            raise InputError(f"{path} lists {name}. Write {' or '.join(meant)}")
+        if cards.setdefault(name if name in meant else meant[0], card) != card:
+            raise InputError(f"{path}: {name} is listed with two cards")
+    return cards
+
+
+def _digits(column: str, cell: str) -> str:
+    """A whole number as a spreadsheet shows it: 12.0 in a column with a gap, or 7,041."""
+    if whole := re.fullmatch(r"([0-9]+)([.,]00?)?", cell):
+        return whole[1]
+    # 7.000 is seven in one country and seven thousand in the next.
+    if re.fullmatch(r"(?![0-9]+[.,]000$)[1-9][0-9]{0,2}([,.'\s][0-9]{3})+", cell):
+        return re.sub("[^0-9]", "", cell)
+    raise InputError(f"the {column} is {cell!r}, which is not a card's. Write it in plain digits")

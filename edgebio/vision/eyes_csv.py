@@ -1,15 +1,15 @@
 """`eyes.csv`: eye points that replace detection, as people and spreadsheets write them."""
 
+import math
 import os
 import re
-import unicodedata
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from edgebio.errors import InputError
 from edgebio.files import read_text
 from edgebio.progress import log
-from edgebio.tables import read_table
+from edgebio.tables import folded, read_table
 from edgebio.vision.frame import Eyes
 
 _LIST = "eyes.csv"
@@ -98,13 +98,16 @@ def _number(cell: str, marks: set[str], where: str) -> float:
     else:
         mark = found[-1] if found else "."
     try:
-        return float(digits.replace(",."[mark == ","], "").replace(",", "."))
+        number = float(digits.replace(",."[mark == ","], "").replace(",", "."))
     except ValueError:
-        raise InputError(f"{where}: {cell!r} is not a number of pixels") from None
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{where}: {cell!r} is not a number of pixels")
+    return number
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
+    return folded(text).replace("\\", "/")
 
 
 class _Files:
@@ -129,5 +132,6 @@ class _Files:
         if folder not in self._folders:
             entries = self._folders[folder] = {}
             for entry in folder.glob("*"):
-                entries.setdefault(_plain(entry.name), []).append(entry)
+                name = os.fsencode(entry.name).decode(errors="replace")  # Whatever the locale.
+                entries.setdefault(_plain(name), []).append(entry)
         return self._folders[folder]

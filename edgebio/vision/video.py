@@ -34,7 +34,8 @@ def decode(path: Path, limit: int) -> Iterator[Array]:
         wanted = set(evenly(_count_frames(path, container, stream), limit))
     with _opened(path) as (container, stream):
         stream.codec_context.options = dict(_DECODING)
-        stream.thread_type = "AUTO"
+        # With a thread for each frame, an error near the end is lost with the last frames.
+        stream.thread_type = "SLICE"
         aspect, upright = float(stream.sample_aspect_ratio or 1), None
         for index, frame in enumerate(_frames(path, container, stream)):
             upright = upright or _orientation(frame)

@@ -70,12 +70,32 @@ def test_json_holds_any_name(capsys):
 
 @pytest.mark.parametrize(
     "text",
-    ["size = " + "[" * 5000 + "]" * 5000, "a = " + "{a = " * 5000, "size = " + "9" * 5000],
-    ids=["arrays", "tables", "digits"],
+    [
+        "size = " + "[" * 5000 + "]" * 5000,
+        "a = " + "{a = " * 5000,
+        "size = " + "9" * 5000,
+        "a." * 30000 + "a = 1",
+    ],
+    ids=["arrays", "tables", "digits", "keys"],
 )
 def test_an_absurd_recipe_is_named(tmp_path, text):
     (tmp_path / "face.toml").write_text(text)
     with pytest.raises(InputError, match=r"face\.toml"):
+        read_description(tmp_path / "face.toml", FaceDescription(), "--face", "arcface")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n", "is empty"),
+        ("mean = 0.5\rscale = 0.5", "by 255"),
+        ("box_scale = 2", 'need alignment = "box"'),
+        ('alignment = "box"\npoints = [[30, 50], [70, 50]]', "points need alignment"),
+    ],
+)
+def test_a_description_that_would_be_misread_is_refused(tmp_path, text, cause):
+    (tmp_path / "face.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
         read_description(tmp_path / "face.toml", FaceDescription(), "--face", "arcface")
 
 

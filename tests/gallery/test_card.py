@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgebio.errors import InputError
-from edgebio.gallery.card import LAYOUTS, Card, find_cards, read_cards
+from edgebio.gallery.card import LAYOUTS, Card, cards_of, find_cards, read_cards
 
 
 def bits(card, length):
@@ -122,3 +122,23 @@ def test_a_list_from_a_spreadsheet(tmp_path):
 def test_a_list_with_a_title_and_whole_numbers_as_floats(tmp_path):
     (tmp_path / "cards.csv").write_text("Staff\n\nName,Facility,Number\nAda,12.0,3450.0\nBob,,\n")
     assert read_cards(tmp_path / "cards.csv") == {"Ada": Card(12, 3450)}
+
+
+def test_a_list_finds_its_people_however_a_spreadsheet_spelled_them(tmp_path):
+    def cards(*rows):
+        (tmp_path / "cards.csv").write_text("\n".join(["name;facility;number", *rows]))
+        return cards_of(tmp_path, ["Zoë O'Neil", "Bob", "BOB"])
+
+    assert cards("zoë\xa0O\u2019Neil;12,0;7,041", "BOB;1;1.234.567") == {
+        "Zoë O'Neil": Card(12, 7041),
+        "BOB": Card(1, 1234567),
+    }
+    for row, cause in (
+        ("bob;1;2", "Write Bob or BOB"),
+        ("Total;1;2", "Total, who has no samples"),
+        (";1;2", "line 2: card 1:2 has no name"),
+        ("Bob;1;7.000", "line 2: the number is '7.000'"),
+        ("Bob;1;1.23E+06", "plain digits"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            cards(row)

@@ -282,17 +282,19 @@ def test_every_turn_and_mirror_of_a_phone_video_is_as_ffmpeg_shows_it(video, abc
     [
         ("narrow.mp4", "-vf setsar=1,scale=48:128"),
         ("wide.mkv", "-vf setsar=1,scale=192:128"),
-        ("narrow.ts", "-vf setsar=1,scale=64:128 -q:v 1"),
+        ("narrow.ts", "-vf setsar=1,scale=64:128 -c:v libx264"),
         (
             "hd.mp4",
-            "-vf format=bgr24,scale=out_color_matrix=bt709,format=yuv420p -colorspace bt709",
+            "-vf eq=saturation=3 -pix_fmt yuv420p -colorspace bt709",
         ),
         ("hdr.mov", "-pix_fmt yuv420p10le -color_trc arib-std-b67 -color_primaries bt2020"),
     ],
 )
 def test_pixels_of_any_shape_and_coding_give_the_same_picture(video, name, options):
     ffmpeg("-i", video, "-crf", "10", *options.split(), video.with_name(name))
-    assert np.abs(next(read_video(video.with_name(name)))[20:] - BGR[20:].astype(int)).mean() < 4
+    coded, shown = video.with_name(name), video.with_name("shown.png")
+    ffmpeg("-i", coded, "-s", "96x128", "-frames:v", 1, "-pix_fmt", "rgb24", shown)
+    assert np.abs(next(read_video(coded)) - read_image(shown).astype(int)).mean() < 2
 
 
 def test_a_recording_that_starts_between_key_frames(video):
@@ -315,7 +317,7 @@ def test_a_later_frame_is_held_to_the_limit_by_the_decoder(video, monkeypatch):
     monkeypatch.setattr("edgebio.vision.video._DECODING", {"max_pixels": "50000"})
     small, large = video.with_name("small.h264"), video.with_name("large.h264")
     ffmpeg("-i", video, small)
-    ffmpeg("-i", video, "-s", "320x320", large)
+    ffmpeg("-i", video, "-s", "320x320", "-frames:v", 1, large)
     small.write_bytes(small.read_bytes() + large.read_bytes())
     with pytest.raises(InputError, match="past the limit"):
         list(read_video(small))
