@@ -33,10 +33,17 @@ def sha256(path: Path) -> str:
         return hashlib.sha256(content).hexdigest()
 
 
+def absence(path: Path) -> str:
+    """Why a path that is not a file cannot be read."""
+    if path.is_dir():
+        return "a folder, where a file is needed"
+    return f"a link to {path.readlink()}, which is missing" if path.is_symlink() else "no such file"
+
+
 def read_small(path: Path) -> bytes:
     """A manifest, recipe or list, unless it is past the limit for those."""
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise InputError(f"{path}: {absence(path)}")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES // 10**6} MB")
     return path.read_bytes()

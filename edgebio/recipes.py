@@ -37,8 +37,6 @@ def load_recipe(path: Path | None, defaults: R, **options: Any) -> R:
 
 
 def _text(path: Path) -> str:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a TOML file")
     if not (text := read_text(path)).strip():
         raise InputError(f"{path}: the file is empty")
     # The parser's memory grows with the square of the parts in a dotted key.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from edgebio.vision.track import most_typical, same_person
 BATCH = 64
 """People in one transaction: the most work that Ctrl-C can lose."""
 
+_FLAT_CHECKED = 8
 _ANOTHER_FACE = "does not match most of the other samples. Check that they all show one person"
 _SEVERAL_PEOPLE = "shows more than one person. Use a clip or a folder of one person alone"
 
@@ -130,12 +131,23 @@ class SampleReader:
         batch = [PendingEnrolment(Enrolment(name)) for name, _ in left_out]
         for pending, (_, why) in zip(batch, left_out, strict=True):
             pending.refuse(InputError(why))
+        if listing.flat and self._all_one_person(people):
+            raise InputError(
+                f"the pictures in {data} show one person, so their names are not people's names. "
+                "Give the folder above it, or a name and then the files"
+            )
         for name, samples in progress.track(people.items(), f"Enrolling {len(people):,} people"):
             batch.append(self.person(name, cards.get(name), samples))
             if len(batch) >= BATCH:
                 yield batch
                 batch = []
         yield batch
+
+    def _all_one_person(self, people: dict[str, list[Sample]]) -> bool:
+        """Whether most match each other, as when one person's folder is given as everyone's."""
+        read = [self.person(name, None, people[name]) for name in islice(people, _FLAT_CHECKED)]
+        totals = [unit(pending.total) for pending in read if not pending.error]
+        return len(totals) > 1 and 2 * self._one_person(np.array(totals)).sum() > len(totals)
 
     @property
     def _stored(self) -> Threshold | None:

@@ -1,6 +1,5 @@
 """The frames that are timed, decoded beforehand."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,11 +54,6 @@ def load_footage(source: Path | None, count: int) -> Footage:
     if not footage.frames:
         raise InputError(next(iter(footage.unreadable), f"{source}: holds no image or video"))
     return footage
-
-
-def as_text(value: object) -> str:
-    """Text that JSON can hold, although a file's name need not be UTF-8."""
-    return os.fsencode(str(value)).decode(errors="backslashreplace")
 
 
 def _files(folder: Path) -> Iterator[Path]:

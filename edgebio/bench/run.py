@@ -11,7 +11,7 @@ import numpy as np
 
 from edgebio.bench.cold import cold_start
 from edgebio.bench.default import default_bundle
-from edgebio.bench.frames import Footage, as_text, load_footage
+from edgebio.bench.frames import Footage, load_footage
 from edgebio.bench.power import combine, watch
 from edgebio.bench.report import BenchReport, Latency
 from edgebio.bench.work import open_work, repeat
@@ -80,7 +80,7 @@ def bench(
         peak_memory_mb=peak_mb,
         cold_start_ms=cold_ms,
         board=readings,
-        bundle=as_text(opened.root),
+        bundle=str(opened.root),
         kind=opened.manifest.kind,
         model_id=opened.manifest.model_id,
         input=footage.name,

@@ -213,7 +213,7 @@ class Draft(Bundle):
     def drop_network(self, name: str, keep: str = "") -> None:
         """Remove a network, if it is there, with its files except `keep`."""
         if old := self.manifest.networks.get(name):
-            gone = {old.reference, *(graph.file for graph in old.graphs)} - {keep}
+            gone = {old.reference, old.cpu_file, *(graph.file for graph in old.graphs)} - {keep}
             self.update(
                 files={f: h for f, h in self.manifest.files.items() if f not in gone},
                 networks={n: net for n, net in self.manifest.networks.items() if n != name},

@@ -76,8 +76,8 @@ class Network(Record, frozen=True):
     """How a face becomes the input, for a network that looks at one."""
     threads: int | None = None
     """The most CPU threads that pay, where the operators are too short to share."""
-    has_prelu: bool = False
-    """Whether a CPU gains by rewriting the graph, which it can then tell without reading it."""
+    cpu_file: str | None = None
+    """The portable FP32 graph in a form that is faster on a CPU, if there is one."""
     readout: Readout | None = None
 
 

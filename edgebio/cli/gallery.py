@@ -99,7 +99,8 @@ def restore(
         result = restore(source, gallery, key, backup_key, trust_backup=trust_backup)
     _show(vars(result), as_json)
     if result.still_damaged:
-        advice = "Restore from a newer backup, or run: edgebio gallery check --erase-damaged"
+        erase = f"edgebio gallery check --erase-damaged --gallery {gallery}"
+        advice = f"Restore from a newer backup, or run: {erase}"
         typer.echo(f"Some records are still damaged. {advice}", err=True)
     raise typer.Exit(1 if result.still_damaged or result.without_face else 0)
 

@@ -167,7 +167,8 @@ def backup(gallery: Gallery, out: Path) -> int:
         if out.exists():
             raise InputError(f"{out} exists, and a backup never overwrites. Choose another name")
         if records.damaged(0, -1):
-            raise DamageError(f"{gallery.path} has damaged records. Run: edgebio gallery check")
+            check = f"edgebio gallery check --gallery {gallery.path}"
+            raise DamageError(f"{gallery.path} has damaged records. Run: {check}")
         people = len(records)
         with gallery.database.draft(out) as copy:
             records.connection.backup(copy)

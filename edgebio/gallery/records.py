@@ -77,7 +77,7 @@ class Records:
         """Like `find`, for a name that must be enrolled."""
         if person := self.find(name):
             return person
-        raise _absent(name)
+        raise _absent(self._path, name)
 
     def at(self, record: int) -> Person | None:
         if not (row := self._row("record", record)):
@@ -170,7 +170,7 @@ class Records:
     def remove(self, name: str) -> bytes:
         """Erase a person, even from a damaged row, bar their return, and give their serial."""
         if not (row := self._row("name", self.token(name))):
-            raise _absent(name)
+            raise _absent(self._path, name)
         self.revoke(token for token in row[1:4] if token)
         self.erase(row[0])
         return row[3]
@@ -291,12 +291,15 @@ def lost(serial: bytes) -> bytes:
     return b"lost " + serial
 
 
-def _absent(name: str) -> InputError:
-    return InputError(f"{name} is not in the gallery. See who is: edgebio gallery list")
+def _absent(path: Path, name: str) -> InputError:
+    return InputError(
+        f"{name} is not in the gallery. See who is: edgebio gallery list --gallery {path}"
+    )
 
 
 def _damaged(path: Path, record: int) -> DamageError:
     return DamageError(
         f"{path} is damaged: record {record} was edited, swapped or copied in. "
-        "Run edgebio gallery restore, or edgebio gallery check --erase-damaged"
+        f"Run edgebio gallery restore BACKUP --gallery {path}, "
+        f"or edgebio gallery check --erase-damaged --gallery {path}"
     )

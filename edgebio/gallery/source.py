@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edgebio.errors import InputError
+from edgebio.files import absence
 from edgebio.gallery.records import Records
 from edgebio.gallery.store import Gallery
 
@@ -27,7 +28,7 @@ def read_source(
 ) -> Iterator[tuple[Gallery, Records]]:
     """A backup or a master, left as it is. Its key is `key`, or its own, or else the target's."""
     if not path.is_file():
-        raise InputError(f"{path}: no such file. Name a gallery or a backup")
+        raise InputError(f"{path}: {absence(path)}. Name a gallery or a backup")
     if target.path.exists() and path.samefile(target.path):
         raise InputError(f"{path} is the gallery itself. Name a backup or another gallery")
     own = Path(f"{path.resolve()}.key")

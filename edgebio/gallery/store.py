@@ -58,7 +58,7 @@ class Gallery:
             "PRAGMA journal_mode=TRUNCATE; PRAGMA cache_spill=20000",
             "Copy it again, or use another"
             if is_backup
-            else "Move it aside, then run: edgebio gallery restore BACKUP",
+            else f"Move it aside, then run: edgebio gallery restore BACKUP --gallery {self.path}",
             watch=True,
         )
         self._just_migrated = False
@@ -166,7 +166,8 @@ class Gallery:
             if self.model_id not in records.header.models and len(records):
                 raise InputError(
                     f"{self.path} was enrolled with another model or other preprocessing. "
-                    "Use that bundle, or add this one's templates: edgebio enroll BUNDLE DATA"
+                    "Use that bundle, or add this one's templates: "
+                    f"edgebio enroll BUNDLE DATA --gallery {self.path}"
                 )
 
     def remove(self, names: Sequence[str]) -> int:

@@ -55,9 +55,10 @@ def open_graph(
     bundle: Bundle, network: str, precision: Precision, threads: int | None = None
 ) -> Inference:
     """One of a bundle's portable graphs, as a CPU serves it."""
+    faster = bundle.manifest.networks[network].cpu_file if precision == "fp32" else None
     # In a cold start, checking the file's hash takes as long as this import.
     with ThreadPoolExecutor(1) as pool:
-        checking = pool.submit(bundle.path, bundle.graph(network, precision).file)
+        checking = pool.submit(bundle.path, faster or bundle.graph(network, precision).file)
         import onnxruntime  # noqa: F401
     path = checking.result()
     if precision == "fp32":

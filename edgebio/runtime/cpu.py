@@ -8,7 +8,7 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL, Attention, Precision
 from edgebio.bundle.selftest import Inference, Tensors, self_test
 from edgebio.errors import InputError
-from edgebio.graph.session import open_graph, open_session
+from edgebio.graph.session import open_graph
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
@@ -61,15 +61,7 @@ class CpuBackend:
 
     def _open(self, network: str, precision: Precision) -> Inference:
         graph = self._bundle.graph(network, precision)
-        if precision == "fp32" and self._bundle.manifest.networks[network].has_prelu:
-            import onnx
-
-            from edgebio.graph.prelu import prelu_as_convolutions
-
-            model = prelu_as_convolutions(onnx.load(self._bundle.path(graph.file)))
-            session = open_session(model.SerializeToString(), self._threads)
-        else:
-            session = open_graph(self._bundle, network, precision, self._threads)
+        session = open_graph(self._bundle, network, precision, self._threads)
         self_test(self._bundle, network, session, graph.tolerance)
         return session
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import InputError
+from edgebio.files import absence
 from edgebio.limits import MAX_PIXELS, MAX_VIDEO_FRAMES
 from edgebio.vision.frame import check_size
 
@@ -159,8 +160,3 @@ def _check_file(path: Path) -> None:
         raise InputError(f"{path} is a pipe or a device. Save it to a file first")
     if not path.stat().st_size:
         raise InputError(f"{path}: the file is empty")
-
-
-def absence(path: Path) -> str:
-    """Why a path that does not exist cannot be read."""
-    return f"a link to {path.readlink()}, which is missing" if path.is_symlink() else "no such file"

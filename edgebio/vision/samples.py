@@ -11,7 +11,7 @@ import numpy as np
 
 from edgebio.arrays import Array, Floats, evenly
 from edgebio.errors import AcquisitionError, InputError
-from edgebio.files import is_litter, sha256
+from edgebio.files import absence, is_litter, sha256
 from edgebio.limits import MAX_VIDEO_FRAMES
 from edgebio.progress import log
 from edgebio.vision.crop import resize
@@ -21,7 +21,6 @@ from edgebio.vision.frame import Eyes
 from edgebio.vision.read import (
     IMAGE_SUFFIXES,
     VIDEO_SUFFIXES,
-    absence,
     read_image,
     read_levels,
     read_video,
@@ -92,6 +91,8 @@ class Listing:
     people: dict[str, list[Sample]]
     left_out: list[tuple[str, str]]
     """The name of each person who seems to be meant and gives no sample, and why."""
+    flat: bool = False
+    """The people are files, and not sub-folders."""
 
     @property
     def samples(self) -> list[Sample]:
@@ -129,10 +130,10 @@ def list_people(data: Path) -> Listing:
         elif not _EXPECTED.fullmatch(name):
             walk.unread.append(entry)
     # Beside people's folders a picture may be a group or a logo, and must not become a person.
-    flat = not listing.people
+    listing.flat = not listing.people
     for files in _by_sample(loose):
         name = unicodedata.normalize("NFC", _stem(files[0]))
-        if flat or name in listing.people:
+        if listing.flat or name in listing.people:
             listing.people.setdefault(name, []).append(walk.file(name, files))
         else:
             why = f"{files[0]}: lies beside the people's folders. Move it into {data / name}"

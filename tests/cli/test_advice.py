@@ -46,12 +46,11 @@ def run(cs_vit_bundle, made_once, tmp_path, monkeypatch, capsys):
 
 
 def suggested_command(said, **places):
-    """The last command in a message, with its capitals filled in, and the gallery if it has one."""
+    """The last command in a message, with its capitals filled in."""
     line = re.findall(
         r"edgebio ((?:export|evaluate|calibrate|bench|gallery|enroll) [^,\n]*)", said
     )[-1]
-    line = " ".join(places.get(word, word) for word in line.split(" "))
-    return f"{line} {G}" if line.startswith(("gallery", "enroll")) and G not in line else line
+    return " ".join(places.get(word, word) for word in line.split(" "))
 
 
 def suggested_option(said):

@@ -45,6 +45,15 @@ def test_a_flat_folder_enrols_and_nobody_is_dropped(cli, cs_vit_bundle, people, 
     assert cli("verify", bundle, "Ada", people / "person-01/2.png", *gallery).returncode == 0
 
 
+def test_one_persons_folder_is_not_taken_for_everyones(cli, cs_vit_bundle, people, tmp_path):
+    bundle, gallery = calibrated(cs_vit_bundle, tmp_path / "b"), ["--gallery", tmp_path / "g.db"]
+    (tmp_path / "Ada").mkdir()
+    for file in people.glob("person-01/*.png"):
+        (tmp_path / "Ada" / file.name).symlink_to(file)
+    done = cli("enroll", bundle, tmp_path / "Ada", *gallery)
+    assert (done.returncode, "show one person" in done.stderr) == (2, True)
+
+
 def test_training_says_who_is_left_out_and_needs_several_pictures(staff, people, caplog):
     from edgebio.training.train import gather
 
@@ -100,5 +109,5 @@ def test_a_description_that_would_be_misread_is_refused(tmp_path, text, cause):
 
 
 def test_a_folder_is_no_recipe(tmp_path):
-    with pytest.raises(InputError, match="is a folder"):
+    with pytest.raises(InputError, match="a folder, where"):
         read_description(tmp_path, FaceDescription(), "--face", "arcface")

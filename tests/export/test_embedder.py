@@ -12,7 +12,6 @@ from edgebio import InputError, Pipeline
 from edgebio.arrays import unit
 from edgebio.evaluation.evaluate import evaluate
 from edgebio.export.model import export
-from edgebio.graph.prelu import prelu_as_convolutions
 from edgebio.graph.session import open_session
 from edgebio.vision.synthetic import render
 
@@ -138,13 +137,12 @@ def test_a_wrong_description_is_named(arcface, description, cause, tmp_path):
     assert not (tmp_path / "bundle").exists()
 
 
-def test_prelu_as_convolutions_changes_no_result(arcface, tmp_path):
-    model = onnx.load(export(arcface, tmp_path / "b", face="arcface").path("model.onnx"))
+def test_the_cpu_form_has_no_prelu_and_the_same_results(arcface, tmp_path):
+    bundle = export(arcface, tmp_path / "b", face="arcface")
+    files = bundle.path("model.onnx"), bundle.path(bundle.manifest.networks["model"].cpu_file)
     given = {"crops": np.random.default_rng(0).normal(size=(1, 3, 112, 112)).astype(np.float32)}
-    expected = open_session(model.SerializeToString())(given)["embedding"]
-    assert "PRelu" not in {node.op_type for node in prelu_as_convolutions(model).graph.node}
-    found = open_session(model.SerializeToString())(given)["embedding"]
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert ["PRelu" in {n.op_type for n in onnx.load(f).graph.node} for f in files] == [True, False]
+    np.testing.assert_allclose(*(open_session(f)(given)["embedding"] for f in files), atol=1e-5)
 
 
 def test_evaluate_says_when_the_description_is_wrong(shared_data, detector, tmp_path):

@@ -12,6 +12,7 @@ from edgebio.arrays import Array, evenly
 from edgebio.bundle.manifest import Tensor
 from edgebio.bundle.selftest import Tensors
 from edgebio.errors import InputError
+from edgebio.files import absence
 
 MAX_SAMPLE_BYTES = 4_000_000_000
 """Of an `.npz` once unpacked. An `.npy` is mapped from the disk, and has no limit."""
@@ -49,7 +50,7 @@ def some_samples(path: Path, inputs: Sequence[Tensor], most: int = 256) -> list[
 
 def _load(path: Path) -> dict[str, Array]:
     if not path.is_file():
-        raise InputError(f"{path}: no such file. Samples are one .npy or .npz file")
+        raise InputError(f"{path}: {absence(path)}. Samples are one .npy or .npz file")
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
