@@ -14,6 +14,7 @@ from edgebio.errors import AcquisitionError, EdgebioError, InputError
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest
 from edgebio.vision.samples import Sample, open_sample
 from edgebio.vision.synthetic import is_synthetic
 from edgebio.vision.track import Track, last_person
@@ -34,18 +35,27 @@ class Attempt:
         *,
         allow_demo: bool = False,
         raised_by: float = 0.0,
+        region: RegionOfInterest = WHOLE_FRAME,
+        min_face: float = 0.0,
     ) -> None:
-        """The bundle's liveness networks apply beside a `liveness` function, unless it is False."""
+        """The bundle's liveness networks apply beside a `liveness` function, unless it is False.
+
+        A face is too small if its height is under `min_face` of the frame's shorter side.
+        """
         self.bundle = pipeline.bundle
         self.last_face: Face | None = None
         """The newest usable one. Its frame is the caller's, and not a copy."""
+        self.last_failure: AcquisitionError | None = None
+        """Why the newest frame was not usable."""
+        self._min_face = min_face
         self._hook = liveness if callable(liveness) else None
         self._networks = pipeline.liveness if liveness is not False else None
         self._synthetic_only = pipeline.bundle.manifest.synthetic and not allow_demo
         self._stream = pipeline.stream(
             keep_faces=self._hook is not None,
             liveness=self._networks.probability if self._networks else None,
-            check=self._check_kind,
+            check=self._check_face,
+            region=region,
         )
         if self._stream.threshold is not None:
             self._stream.threshold += raised_by
@@ -56,6 +66,20 @@ class Attempt:
     def __len__(self) -> int:
         """The usable frames so far of the person who is in view."""
         return len(self._stream)
+
+    @property
+    def in_view(self) -> Face | None:
+        """The face in the newest frame, usable or not."""
+        return self._stream.in_view
+
+    @property
+    def embeddings(self) -> Floats:
+        """Of the person who is in view."""
+        return self._stream.newest_person().embeddings
+
+    @property
+    def same_person_threshold(self) -> float | None:
+        return self._stream.threshold
 
     def add(self, frame: Any, eyes: Eyes | None = None) -> bool:
         """Take the next frame, and say whether it was usable. Losing the face starts afresh."""
@@ -78,6 +102,11 @@ class Attempt:
         """Make the attempt deny, whatever its frames show."""
         self._fault = denial
 
+    def restart(self) -> None:
+        """Forget the frames and any fault, but not where the face is."""
+        self._stream.clear()
+        self._fault = None
+
     def finish(
         self, choose: Callable[[Floats], Array] | None = None, *, liveness: bool = True
     ) -> Track:
@@ -85,19 +114,22 @@ class Attempt:
 
         `choose` says which frames those are; by default, those of the last person in view.
         """
-        window = self._stream.window
-        self._stream.clear()
-        if self._fault:
-            raise self._fault
+        window, fault = self._stream.window, self._fault
+        self.restart()
+        if fault:
+            raise fault
         if not len(window):
             raise DeniedError(self._failure.failure, self._failure.detail)
         track = window.select((choose or self._last_person)(window.embeddings))
         if liveness and len(track):
-            if self._networks and not self._networks.accepts(track):
-                raise DeniedError("not live", "for a stored photograph, use --no-liveness")
-            if self._hook:
-                _check_live(self._hook, track.faces)
+            self.require_live(track)
         return track
+
+    def require_live(self, track: Track) -> None:
+        if self._networks and not self._networks.accepts(track):
+            raise DeniedError("not live", "for a stored photograph, use --no-liveness")
+        if self._hook:
+            _check_live(self._hook, track.faces)
 
     def _last_person(self, embeddings: Floats) -> Array:
         chosen = last_person(embeddings, self._stream.threshold)
@@ -105,19 +137,24 @@ class Attempt:
             raise DeniedError("no match", "the last frames do not match those before them")
         return chosen
 
-    def _check_kind(self, face: Face | None) -> None:
+    def _check_face(self, face: Face | None) -> None:
         if self._synthetic_only and not (face and is_synthetic(face.frame.image)):
             raise InputError(
                 f"{self.bundle.root} was trained on synthetic people and cannot tell real ones "
                 "apart. Use a real model or, for a trial, --allow-demo (allow_demo=True in Python)"
             )
+        if face and face.box_or_usual[3] < self._min_face * min(
+            face.frame.height, face.frame.width
+        ):
+            raise AcquisitionError("too small", "too far from the reader")
         self.last_face = face
 
     def _guarded(self, step: Callable[[], object]) -> bool:
+        self.last_failure = None
         try:
             step()
         except AcquisitionError as failure:
-            self._failure = AcquisitionError(failure.failure, failure.detail)
+            self.last_failure = self._failure = AcquisitionError(failure.failure, failure.detail)
         except InputError:
             raise
         except Exception as error:

@@ -21,6 +21,7 @@ Reason = (
         "model fault",
         "no camera",
         "panel fault",
+        "cancelled",
     ]
 )
 
@@ -61,9 +62,9 @@ class Policy:
     """How many chances a stranger gets."""
 
     false_positive_rate: float = FALSE_POSITIVE_RATE
-    """The chance, for each attempt, that `identify` takes a stranger for anyone at all."""
+    """The chance, for each attempt or arrival, that `identify` takes a stranger for anyone."""
     attempts: int = 5
-    """Failures in a row that start a lockout."""
+    """Failures in a row, under one claim or by one face, that start a lockout."""
     lockout_seconds: float = 60.0
     """The first lockout. Each further failure doubles it, up to 16 times."""
 

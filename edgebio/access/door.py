@@ -1,23 +1,25 @@
 """Enrol people and decide who comes in. Any doubt denies."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgebio.access.attempt import Attempt, Liveness, model_fault
 from edgebio.access.decision import DEFAULT_POLICY, Decision, DeniedError, Policy
 from edgebio.access.enroller import Enroller
 from edgebio.access.enrolment import Enrolment, SampleReader
 from edgebio.access.site_threshold import raised_by
-from edgebio.arrays import Floats
+from edgebio.arrays import Floats, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import EdgebioError, InputError
-from edgebio.gallery.audit import EVERYONE, AuditTransaction, Event
+from edgebio.gallery.audit import AuditTransaction, Event
 from edgebio.gallery.card import Card
 from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.person import Person, clean_name
@@ -26,6 +28,7 @@ from edgebio.gallery.store import Gallery
 from edgebio.runtime.matcher import NO_MATCH
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.frame import Eyes
+from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest
 from edgebio.vision.samples import open_sample
 
 Source = Any
@@ -47,11 +50,13 @@ class Door:
         liveness: Liveness | bool | None = None,
         allow_demo: bool = False,
         reader: str | None = None,
+        region: RegionOfInterest = WHOLE_FRAME,
     ) -> None:
         """The door closes its gallery, and leaves the pipeline to whoever loaded it."""
         self.allow_demo = allow_demo
         self.reader = reader
         """Names this door in the log."""
+        self.region = region
         self._owned = ExitStack()
         self.pipeline = pipeline
         self.gallery = gallery
@@ -74,8 +79,14 @@ class Door:
         allow_demo: bool = False,
         create: bool = True,
         reader: str | None = None,
+        region: str | Sequence[float] | None = None,
     ) -> "Door":
-        """Load and self-test a bundle, and open a gallery, making it and its key if need be."""
+        """Load and self-test a bundle, and open a gallery, making it and its key if need be.
+
+        With a `region` (left, top, width and height, in fractions of the frame), only the faces
+        whose centres lie in it count.
+        """
+        inside = WHOLE_FRAME if region is None else RegionOfInterest.of(region)
         reader = reader if reader is None else clean_name(reader)
         with ExitStack() as owned:
             if isinstance(bundle, Pipeline):
@@ -84,7 +95,7 @@ class Door:
                 pipeline = owned.enter_context(Pipeline.load(bundle))
             pipeline.bundle.require_faces()
             people = Gallery(gallery, key, pipeline.bundle.manifest.model_id, create=create)
-            door = cls(pipeline, people, policy, liveness, allow_demo, reader)
+            door = cls(pipeline, people, policy, liveness, allow_demo, reader, inside)
             door._owned = owned.pop_all()
         return door
 
@@ -139,10 +150,28 @@ class Door:
         """Erase a person. Every open door on this gallery denies them from now on."""
         self.gallery.remove([name])
 
-    def attempt(self, *, liveness: bool = True) -> Attempt:
-        """Start an attempt on live video: `add` frames, then pass it to `verify` or `identify`."""
-        check = self.liveness if liveness else False
-        return Attempt(self.pipeline, check, allow_demo=self.allow_demo, raised_by=self._raised_by)
+    def attempt(self, *, liveness: bool = True, min_face: float = 0.0) -> Attempt:
+        """Start an attempt on live video: `add` frames, then pass it to `verify` or `identify`.
+
+        Without `liveness` it is for stored photographs, to which the region does not apply either.
+        """
+        return Attempt(
+            self.pipeline,
+            self.liveness if liveness else False,
+            allow_demo=self.allow_demo,
+            raised_by=self._raised_by,
+            region=self.region if liveness else WHOLE_FRAME,
+            min_face=min_face,
+        )
+
+    @property
+    def capacity(self) -> int:
+        """The largest gallery in which `identify` holds its rate, for stills and clips alike."""
+        still, video = (
+            self.pipeline.bundle.require_threshold(),
+            self.pipeline.matcher.thresholds.video,
+        )
+        return min(t.capacity(self.policy.false_positive_rate) for t in (still, video or still))
 
     def verify(self, claim: str | Card, probe: Source, eyes: Eyes | None = None) -> Decision:
         """Is this the person with that name or card?"""
@@ -158,21 +187,29 @@ class Door:
         claim: str | Card | None,
         attempt: Attempt,
         deliver: Callable[[Decision], Decision] | None = None,
+        tries: int = 1,
     ) -> Decision:
-        """Use up an attempt. `deliver` acts on a match once it is logged, and may still deny it."""
+        """Use up an attempt. `deliver` acts on a match once it is logged, and may still deny it.
+
+        In a search, the attempt is one of `tries` that share the false-positive rate.
+        """
         self.pipeline.bundle.require_threshold()
         self._require_own(attempt)
+        frames, denial = np.empty(0, np.float32), None
         try:
-            probe: Floats | DeniedError = attempt.finish().embeddings
-        except DeniedError as denial:
-            probe = DeniedError(denial.decision.reason, denial.decision.detail)
+            track = attempt.finish(liveness=False)
+            frames = track.embeddings
+            if len(track):
+                attempt.require_live(track)
+        except DeniedError as error:
+            denial = error.decision
         try:
             try:
                 self.gallery.refresh()
             except EdgebioError as error:
-                probe = DeniedError("gallery fault", error)
+                denial = Decision.denied("gallery fault", error)
             with self.gallery.audit.write() as audit:
-                serial, decision = self._judge(audit, claim, probe)
+                serial, decision = self._judge(audit, claim, frames, denial, tries)
                 number = audit.add(self._event(claim, serial, decision))
             if decision and deliver and not (decision := deliver(decision)):
                 with self.gallery.audit.write() as audit:
@@ -189,6 +226,15 @@ class Door:
             return None
         row = _guarded(lambda: self.pipeline.matcher.best(templates, frames))
         return records.at(self.index.numbers[row])
+
+    def too_large(self, people: int) -> DeniedError:
+        """The denial for a gallery that is past `capacity`."""
+        return DeniedError(
+            "gallery too large",
+            f"at a false-positive rate of {self.policy.false_positive_rate:g} the threshold "
+            f"supports {self.capacity:,} people, and {people:,} are enrolled. "
+            "Use verify, or set the threshold on more people",
+        )
 
     def close(self) -> None:
         self.gallery.close()
@@ -230,34 +276,60 @@ class Door:
         return probe if isinstance(probe, Attempt) else self.attempt().load(probe, eyes)
 
     def _judge(
-        self, audit: AuditTransaction, claim: str | Card | None, probe: Floats | DeniedError
+        self,
+        audit: AuditTransaction,
+        claim: str | Card | None,
+        frames: Floats,
+        denial: Decision | None,
+        tries: int,
     ) -> tuple[bytes | None, Decision]:
-        """The decision, and the serial of the person claimed or identified."""
-        serial, person = EVERYONE, None
+        """The decision, and the serial of the person claimed or identified.
+
+        Failures count against the person claimed or, with no claim, against the face itself.
+        """
+        claimed, person, counted = None, None, None
         try:
             with self.gallery.read() as records:
-                if claim is not None:
-                    if not (person := records.find(claim)):
-                        raise DeniedError("not enrolled")
-                    serial = person.serial
-                if wait := audit.wait(serial, self.policy.attempts, self.policy.lockout_seconds):
+                if claim is None:
+                    counted = self._refused_before(audit, frames)
+                elif person := records.find(claim):
+                    claimed = counted = person.serial
+                else:
+                    raise DeniedError("not enrolled")
+                rules = self.policy.attempts, self.policy.lockout_seconds
+                if counted and (wait := audit.wait(counted, *rules)):
                     raise DeniedError("locked out", f"try again in {math.ceil(wait)} s")
-                if isinstance(probe, DeniedError):
-                    raise probe
-                decision, person = self._compare(records, person, probe)
-        except DeniedError as denial:
-            decision = denial.decision
+                if denial is None:
+                    decision, person = self._compare(records, person, frames, tries)
+                else:
+                    decision = denial
+        except DeniedError as error:
+            decision = error.decision
         except (EdgebioError, OSError) as error:
             decision = Decision.denied("gallery fault", error)
         if decision and person:
-            audit.clear(serial)
+            if counted:
+                audit.clear(counted)
             return person.serial, decision
         if decision.reason in ("no match", "not live"):
-            audit.fail(serial)
-        return serial or None, decision
+            if not counted and len(frames):
+                counted = audit.add_refused_face(self.index.model, _likeness(frames).tobytes())
+            if counted:
+                audit.fail(counted)
+        return claimed, decision
+
+    def _refused_before(self, audit: AuditTransaction, frames: Floats) -> bytes | None:
+        """The serial of the refused face that the door would take this one for."""
+        known = audit.refused_faces(self.index.model, self.policy.lockout_seconds)
+        if not (known and len(frames)):
+            return None
+        faces = np.frombuffer(b"".join(known.values()), np.float32).reshape(len(known), -1)
+        scores = faces @ _likeness(frames)
+        stored = self.pipeline.bundle.require_threshold().raised(self._raised_by)
+        return list(known)[scores.argmax()] if scores.max() > stored.verify.threshold else None
 
     def _compare(
-        self, records: Records, person: Person | None, frames: Floats
+        self, records: Records, person: Person | None, frames: Floats, tries: int
     ) -> tuple[Decision, Person]:
         matcher = self.pipeline.matcher
         self._raised_by = raised_by(self.pipeline.bundle, records)
@@ -268,7 +340,7 @@ class Door:
                 if len(records):
                     raise DeniedError("not enrolled", "nobody has a template for this model")
                 raise DeniedError("not enrolled", "the gallery is empty")
-            threshold = self._search_threshold(stored, len(self.index.numbers))
+            threshold = self._search_threshold(stored, len(self.index.numbers), tries)
         if not (template := person.templates.get(self.index.model)):
             raise DeniedError("not enrolled", "this person has no template for this model")
         score = float(_guarded(lambda: matcher.score(template.vector[None], frames)[0]))
@@ -278,17 +350,15 @@ class Door:
             return Decision(True, score, person.name, "match", "", person.card, threshold), person
         return Decision(False, score, None, "no match", threshold=threshold), person
 
-    def _search_threshold(self, stored: Threshold, people: int) -> float:
-        threshold = self.policy.search_threshold(stored, people)
+    def _search_threshold(self, stored: Threshold, people: int, tries: int) -> float:
+        threshold = self.policy.search_threshold(stored, people * tries)
         if threshold is None:
-            raise DeniedError(
-                "gallery too large",
-                f"at a false-positive rate of {self.policy.false_positive_rate:g} the threshold "
-                f"supports {stored.capacity(self.policy.false_positive_rate):,} people, "
-                f"and {people:,} are "
-                "enrolled. Use verify, or set the threshold on more people",
-            )
+            raise self.too_large(people)
         return threshold
+
+
+def _likeness(frames: Floats) -> Floats:
+    return unit(frames.sum(axis=0)).astype(np.float32)
 
 
 def _guarded(step: Callable[[], Any]) -> Any:

@@ -17,6 +17,7 @@ def decide_once(
     policy: Policy = DEFAULT_POLICY,
     allow_demo: bool = False,
     liveness: bool = True,
+    region: str | None = None,
 ) -> Decision:
     """Verify `name`, or identify. A door that fails its checks on opening denies too."""
     try:
@@ -28,6 +29,7 @@ def decide_once(
             liveness=liveness,
             allow_demo=allow_demo,
             create=False,
+            region=region,
         )
     except DamageError as error:
         return Decision.denied("gallery fault", error)

@@ -9,7 +9,18 @@ import warnings
 
 import typer
 
-from edgebio.cli import bench, calibrate, demo, door, engine, evaluate, export, inspect, train
+from edgebio.cli import (
+    bench,
+    calibrate,
+    demo,
+    door,
+    engine,
+    evaluate,
+    export,
+    inspect,
+    service,
+    train,
+)
 from edgebio.cli.output import PrintableFormatter, printable
 from edgebio.errors import EdgebioError, InputError, MissingError
 
@@ -32,7 +43,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, train, export, calibrate, engine, bench, evaluate, door, inspect):
+for commands in (demo, train, export, calibrate, engine, bench, evaluate, door, service, inspect):
     app.add_typer(commands.app)
 
 

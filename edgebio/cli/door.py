@@ -1,9 +1,9 @@
-"""`enroll`, `verify`, `identify` and `serve`."""
+"""`enroll`, `verify` and `identify`."""
 
 import atexit
 import gc
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,7 +14,6 @@ from edgebio.cli.output import JsonFlag, print_json, printable
 if TYPE_CHECKING:
     from edgebio.access.decision import Decision
     from edgebio.access.enrolment import Enrolment
-    from edgebio.gallery.card import CardFormat
 
 app = typer.Typer()
 app.add_typer(gallery_commands.app, name="gallery")
@@ -29,6 +28,12 @@ DemoFlag = Annotated[
 ]
 NoLivenessFlag = Annotated[
     bool, typer.Option("--no-liveness", help="For stored photographs and grey cameras.")
+]
+RegionOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LEFT,TOP,WIDTH,HEIGHT", help="Only faces in here count. Fractions of the frame."
+    ),
 ]
 RateOption = Annotated[
     float, typer.Option(help="The chance that a stranger is taken for anyone in the gallery.")
@@ -105,6 +110,7 @@ def verify(
     file: ProbeArgument,
     gallery: GalleryOption,
     no_liveness: NoLivenessFlag = False,
+    region: RegionOption = None,
     allow_demo: DemoFlag = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
@@ -114,8 +120,8 @@ def verify(
     from edgebio.access.decision import DEFAULT_POLICY
     from edgebio.access.one_shot import decide_once
 
-    rules = {"allow_demo": allow_demo, "liveness": not no_liveness}
-    _show(decide_once(bundle, gallery, key, name, file, DEFAULT_POLICY, **rules), as_json)
+    rules = DEFAULT_POLICY, allow_demo, not no_liveness, region
+    _show(decide_once(bundle, gallery, key, name, file, *rules), as_json)
 
 
 @app.command()
@@ -125,6 +131,7 @@ def identify(
     gallery: GalleryOption,
     false_positive_rate: RateOption = 0.01,
     no_liveness: NoLivenessFlag = False,
+    region: RegionOption = None,
     allow_demo: DemoFlag = False,
     key: KeyOption = None,
     as_json: JsonFlag = False,
@@ -134,80 +141,8 @@ def identify(
     from edgebio.access.decision import Policy
     from edgebio.access.one_shot import decide_once
 
-    policy = Policy(false_positive_rate)
-    _show(
-        decide_once(bundle, gallery, key, None, file, policy, allow_demo, not no_liveness), as_json
-    )
-
-
-@app.command()
-def serve(
-    bundle: BundleArgument,
-    gallery: GalleryOption,
-    socket: Annotated[Path, typer.Option(help="The Unix socket to make.")],
-    camera: Annotated[
-        str | None, typer.Option(help="A camera number, a GStreamer pipeline or a video file.")
-    ] = None,
-    face_only: Annotated[
-        bool, typer.Option("--face-only", help="Also admit with no card. A photograph may match.")
-    ] = False,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Identify whoever faces the camera, with no client.")
-    ] = False,
-    allow_demo: DemoFlag = False,
-    liveness: Annotated[
-        str | None, typer.Option(metavar="MODULE:FUNCTION", help="A check that can veto.")
-    ] = None,
-    admin: Annotated[
-        list[str] | None,
-        typer.Option(metavar="USER", help="Another user who may enrol and remove."),
-    ] = None,
-    false_positive_rate: RateOption = 0.01,
-    attempts: Annotated[int, typer.Option(help="Failures in a row before a lockout.")] = 5,
-    lockout_seconds: Annotated[float, typer.Option(help="The first lockout.")] = 60,
-    osdp: Annotated[
-        str | None, typer.Option(metavar="PORT", help="The panel's serial port.")
-    ] = None,
-    osdp_address: Annotated[int, typer.Option(help="This reader's address on the bus.")] = 0,
-    osdp_baud: Annotated[int, typer.Option(help="The speed of the bus.")] = 9600,
-    osdp_key: Annotated[Path | None, typer.Option(help="A file of 32 hex digits.")] = None,
-    osdp_plaintext: Annotated[
-        bool, typer.Option("--osdp-plaintext", help="No secure channel: the wire can be forged.")
-    ] = False,
-    wiegand: Annotated[
-        Literal["26", "34", "35", "37", "48", "raw"],
-        typer.Option(help="The format of a card read."),
-    ] = "26",
-    reader: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Names this door in the log.")
-    ] = None,
-    key: KeyOption = None,
-) -> None:
-    """Run the door service for firmware and an OSDP panel. SIGHUP loads the bundle again."""
-    from edgebio.access.decision import Policy
-    from edgebio.service import daemon
-
-    bus = None
-    if osdp:
-        from edgebio.service.panel import Bus
-
-        layout: CardFormat = "raw" if wiegand == "raw" else int(wiegand)
-        bus = Bus(osdp, osdp_address, osdp_baud, layout, osdp_key, osdp_plaintext)
-    daemon.serve(
-        bundle,
-        gallery,
-        socket,
-        key=key,
-        policy=Policy(false_positive_rate, attempts, lockout_seconds),
-        camera=camera,
-        bus=bus,
-        liveness=liveness,
-        admins=admin or (),
-        face_only=face_only,
-        watch=watch,
-        allow_demo=allow_demo,
-        reader=reader,
-    )
+    rules = Policy(false_positive_rate), allow_demo, not no_liveness, region
+    _show(decide_once(bundle, gallery, key, None, file, *rules), as_json)
 
 
 def _skip_collections() -> None:

@@ -1,10 +1,12 @@
 """The audit log and the lockouts, in a file of their own so that they outlive a damaged gallery.
 
 People appear only by their random serial, which means nothing once they are removed. Whatever
-could hold a name or a card is sealed. The file also keeps a second copy of the tombstones.
+could hold a name or a card is sealed. The file also keeps a second copy of the tombstones and,
+sealed and for a short while, the faces that `identify` refused.
 """
 
 import math
+import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,11 +25,12 @@ from edgebio.progress import log
 
 MAX_EVENTS = 100_000
 EVERYONE = b""
-"""Stands for a serial in the lockout of `identify`, where nobody is claimed."""
+"""Stands for a serial where nobody is claimed. Clearing it ends every lockout of `identify`."""
 
 _MAX_DOUBLINGS = 4
 _FORGET_SECONDS = 3600
 _MAX_DETAIL = 500
+_MAX_REFUSED_FACES = 256
 _CONTEXT = b"edgebio event"
 _FORMAT_1 = """
 CREATE TABLE events (
@@ -43,6 +46,7 @@ ALTER TABLE events ADD COLUMN sealed BLOB;
 ALTER TABLE events ADD COLUMN format INTEGER DEFAULT 1;
 ALTER TABLE removed ADD COLUMN generation INTEGER DEFAULT 0;
 CREATE TABLE clock (gallery BLOB PRIMARY KEY, generation INTEGER) WITHOUT ROWID;
+CREATE TABLE refused_faces (serial BLOB PRIMARY KEY, sealed BLOB);
 PRAGMA user_version=2;
 """
 
@@ -106,7 +110,27 @@ class AuditTransaction:
         )
 
     def clear(self, serial: bytes) -> None:
+        if serial == EVERYONE:
+            self._keep_refused_faces(0)
         self._connection.execute("DELETE FROM failures WHERE serial = ?", (serial,))
+        self._connection.execute("DELETE FROM refused_faces WHERE serial = ?", (serial,))
+
+    def refused_faces(self, model: str, lockout_seconds: float) -> dict[bytes, bytes]:
+        """This model's embeddings of them, by the serials under which their failures count."""
+        assert self._cipher
+        longest = lockout_seconds * 2**_MAX_DOUBLINGS + _FORGET_SECONDS
+        self._keep_refused_faces(_MAX_REFUSED_FACES, self.now - longest)
+        rows = self._connection.execute("SELECT serial, sealed FROM refused_faces").fetchall()
+        faces = {s: self._cipher.unseal(sealed, s + model.encode()) for s, sealed in rows}
+        return {serial: face for serial, face in faces.items() if face}
+
+    def add_refused_face(self, model: str, embedding: bytes) -> bytes:
+        """Give a face a serial, under which to count its failures."""
+        assert self._cipher
+        serial = os.urandom(16)
+        sealed = self._cipher.seal(embedding, serial + model.encode())
+        self._connection.execute("INSERT INTO refused_faces VALUES (?, ?)", (serial, sealed))
+        return serial
 
     def remember(self, clock: Clock, tombstones: Mapping[bytes, int]) -> None:
         """Keep a gallery's revocations, for when it is lost or an older copy takes its place."""
@@ -117,6 +141,9 @@ class AuditTransaction:
                 rows.items(),
             )
         self._connection.executemany("DELETE FROM failures WHERE serial = ?", zip(tombstones))
+        if tombstones:
+            # One of them may be the face of someone who is being erased.
+            self._keep_refused_faces(0)
 
     def forget(self, clock: Clock, tokens: Iterable[bytes]) -> None:
         """Turn the clock back to this, and drop these tombstones."""
@@ -131,6 +158,15 @@ class AuditTransaction:
                 f"UPDATE OR REPLACE {table} SET serial = renamed(serial) "
                 "WHERE renamed(serial) NOT NULL"
             )
+
+    def _keep_refused_faces(self, newest: int, since: float = -math.inf) -> None:
+        query = (
+            "SELECT serial, time FROM refused_faces LEFT JOIN failures USING (serial) "
+            "ORDER BY time DESC"
+        )
+        for rank, (serial, last) in enumerate(self._connection.execute(query).fetchall()):
+            if rank >= newest or last is None or last < since:
+                self.clear(serial)
 
     def _seal(self, event: Event) -> bytes | None:
         if not (self._cipher and any(event[6:])):

@@ -7,10 +7,12 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from time import sleep
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
+from edgebio.access.arrivals import MIN_FACE, require_fraction
 from edgebio.access.attempt import Liveness
 from edgebio.access.decision import Policy
 from edgebio.access.door import Door
@@ -22,6 +24,7 @@ from edgebio.runtime.pipeline import Pipeline
 from edgebio.service.camera import Camera
 from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop, ModelCheck, notify
+from edgebio.service.protocol import Status
 from edgebio.service.reload import CurrentDoor, Reloader
 from edgebio.service.requests import Service
 from edgebio.vision.detect import detect
@@ -45,6 +48,10 @@ def serve(
     watch: bool,
     allow_demo: bool,
     reader: str | None = None,
+    no_liveness: bool = False,
+    region: str | None = None,
+    min_face: float | None = None,
+    camera_delay: float | None = None,
 ) -> None:
     """Run on the main thread until SIGTERM or Ctrl-C. SIGHUP loads the bundle again."""
 
@@ -56,7 +63,14 @@ def serve(
                 f"{bundle} was trained on synthetic people and cannot guard a real door. "
                 "For a trial, use --allow-demo"
             )
+        opened.require_faces()
         opened.require_threshold()
+        has_networks = any(net.role == "liveness" for net in opened.manifest.networks.values())
+        if face_only and not (has_networks or liveness or no_liveness):
+            raise InputError(
+                f"{bundle} has no liveness network, so with --face-only a photograph would open "
+                "the door. Export it with --liveness minifasnet, or accept that with --no-liveness"
+            )
         return opened
 
     def open_door(opened: Bundle, stack: ExitStack, *, create: bool) -> Door:
@@ -65,10 +79,11 @@ def serve(
             gallery,
             key=key,
             policy=policy,
-            liveness=hook,
+            liveness=False if no_liveness else hook,
             allow_demo=allow_demo,
             create=create,
             reader=reader,
+            region=region,
         )
         stack.enter_context(door)
         door.gallery.require_model()
@@ -91,9 +106,16 @@ def serve(
     opened = checked_bundle()
     if watch and not (camera and face_only):
         raise InputError("--watch admits by face alone. It needs --camera and --face-only")
+    if liveness and no_liveness:
+        raise InputError("give --liveness or --no-liveness, and not both")
+    if min_face is not None and not watch:
+        raise InputError("--min-face is for --watch")
+    if camera_delay is not None and not camera:
+        raise InputError("--camera-delay is for --camera")
+    min_face = require_fraction(MIN_FACE if min_face is None else min_face)
     uids, hook = tuple(map(_uid, admins)), _load_liveness(liveness) if liveness else None
     with ExitStack() as stack:
-        source = stack.enter_context(closing(Camera(camera))) if camera else None
+        source = stack.enter_context(closing(Camera(camera, camera_delay))) if camera else None
         with ExitStack() as unless_ready:
             doors = CurrentDoor(open_door(opened, unless_ready, create=True))
             unless_ready.pop_all()
@@ -102,17 +124,35 @@ def serve(
         if bus:
             from edgebio.service.panel import Panel
 
-            panel = stack.enter_context(closing(Panel(bus)))
-        service = Service(doors, loop, source, panel, face_only, uids)
+            panel = stack.enter_context(closing(Panel(bus, reader)))
+        service = Service(doors, loop, source, panel, face_only, uids, watch)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.stop())
         stack.enter_context(listening(socket, service.converse))
         threading.Thread(target=reloader.run, args=(doors, reload), daemon=True).start()
         if watch:
-            threading.Thread(target=service.watch, daemon=True).start()
-        log.info("ready on %s", socket)
-        notify("READY=1")
+            threading.Thread(target=service.watch, args=(min_face,), daemon=True).start()
+        log.info("listening on %s", socket)
+        threading.Thread(target=announce, args=(service, socket), daemon=True).start()
         loop.run()
+
+
+def announce(service: Service, socket: Path) -> NoReturn:
+    """Tell systemd and the log whether anyone could be admitted, each time that changes."""
+    said = ""
+    while True:
+        status = service.status()
+        ready = status.status is Status.DONE
+        line = (
+            f"ready on {socket}" if ready else f"not ready: {status.status.words}: {status.detail}"
+        )
+        if line != said:
+            said = line
+            log.info("%s", line)
+            if ready:
+                notify("READY=1")
+            notify(f"STATUS={' '.join(line.split())}")
+        sleep(2 if ready else 0.25)
 
 
 def _settle_detector(pipeline: Pipeline, *, needed: bool) -> None:

@@ -1,5 +1,6 @@
 """The Unix socket: a thread for each client, and bounds on what a client can hold up."""
 
+import mmap
 import os
 import select
 import socket
@@ -10,14 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic, sleep
 
-import numpy as np
-
 from edgebio.errors import InputError
 from edgebio.files import locked
 
 MAX_CLIENTS = 32
 STALL_SECONDS = 5.0
 """The longest that a header, a frame or a reply may take to cross the socket."""
+
+_IDLE_MS = 1000
 
 
 class Peer:
@@ -29,7 +30,7 @@ class Peer:
         limit = struct.pack("ll", *divmod(round(STALL_SECONDS * 1e6), 10**6))
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             connection.setsockopt(socket.SOL_SOCKET, option, limit)
-        self._buffer = np.empty(0, np.uint8).data
+        self._buffer = _pages(mmap.PAGESIZE)
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
@@ -40,29 +41,49 @@ class Peer:
     def wait(self) -> None:
         """Block until the next request starts. An idle client has no time limit."""
         self.waiting_since = monotonic()
+        if not self._poll.poll(_IDLE_MS):
+            self._buffer.madvise(mmap.MADV_DONTNEED)
+            self._poll.poll()
+
+    def wait_for_end(self) -> None:
+        """Block until a subscriber speaks or leaves. It owes us nothing, so it keeps its place."""
+        self.waiting_since = float("inf")
+        self._buffer.madvise(mmap.MADV_DONTNEED)
         self._poll.poll()
 
     def read(self, size: int) -> memoryview:
         """See `protocol.Read`."""
         if size > len(self._buffer):
-            self._buffer = np.empty(size, np.uint8).data
+            self._buffer = _pages(size)
         self.waiting_since = monotonic()
         if size and self._socket.recv_into(self._buffer, size, socket.MSG_WAITALL) < size:
             raise ConnectionAbortedError
         self.waiting_since = float("inf")
-        return self._buffer[:size]
+        return memoryview(self._buffer)[:size]
 
     def write(self, reply: bytes) -> None:
         self.waiting_since = monotonic()
         self._socket.sendall(reply)
 
+    def offer(self, message: bytes) -> None:
+        """Write without waiting. A client that has let its socket fill up is dropped."""
+        with suppress(OSError):
+            if self._socket.send(message, socket.MSG_DONTWAIT) == len(message):
+                return
+        self.drop()
+
     def gone(self) -> bool:
-        """Whether the client has hung up, as it does when its own timeout ends."""
+        """Whether the client has hung up, as it does to cancel and when its timeout ends."""
         return any(events & select.POLLHUP for _, events in self._poll.poll(0))
 
     def drop(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _pages(size: int) -> mmap.mmap:
+    """Memory that can go back to the kernel at once; malloc would keep it for this thread."""
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def notify(state: str) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
             abstract = address.startswith("@")
             target = "\0" + address[1:] if abstract else address
-            channel.sendto(state.encode(), socket.MSG_DONTWAIT, target)
+            channel.sendto(state.encode(errors="replace"), socket.MSG_DONTWAIT, target)
 
 
 class ModelCheck:

@@ -1,27 +1,26 @@
 """Stand on an OSDP bus as a card reader, and report accepted people to the control panel."""
 
+import platform
 import re
 import threading
-from contextlib import suppress
+import zlib
 from dataclasses import dataclass
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import serial
-
 from edgebio.access.decision import Decision
-from edgebio.errors import InputError, MissingError
+from edgebio.errors import InputError
 from edgebio.gallery.card import LAYOUTS, Card, CardFormat
 from edgebio.gallery.keys import credential, read_secret
 from edgebio.progress import log
-
-STALE_SECONDS = 2.0
-"""A card read that the panel has not fetched by then would open the door for whoever is next."""
+from edgebio.service.line import STALE_SECONDS, Line
 
 _BAUD_RATES = (9600, 19200, 38400, 57600, 115200, 230400)
 _INSTALL_KEY = bytes(range(0x30, 0x40))
+_VENDOR = int.from_bytes(b"\x02EB", "little")
+"""The first byte marks it as locally administered, so it is no maker's registered code."""
 
 # Untyped, because Python 3.10 stops at libosdp 3, whose events and commands are dictionaries.
 osdp: Any = import_module("osdp")
@@ -30,6 +29,7 @@ _CAPABILITIES = [
     (osdp.Capability.CardDataFormat, 1, 0),
     (osdp.Capability.LEDControl, 1, 1),
     (osdp.Capability.AudibleControl, 1, 1),
+    (osdp.Capability.Readers, 0, 1),
 ]
 
 
@@ -44,6 +44,8 @@ class Bus:
     key: Path | None = None
     """The secure channel's base key as 32 hex digits; by default the credential `osdp.key`."""
     plaintext: bool = False
+    serial: int | None = None
+    """By default it follows from the host's name, the reader's name and the address."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.address <= 126:
@@ -52,6 +54,8 @@ class Bus:
             raise InputError(f"an OSDP baud rate is one of {', '.join(map(str, _BAUD_RATES))}")
         if self.wiegand not in (*LAYOUTS, "raw"):
             raise InputError(f"--wiegand is {', '.join(map(str, LAYOUTS))} or raw")
+        if not 0 <= (self.serial or 0) < 1 << 31:
+            raise InputError("--osdp-serial is 0 to 2147483647")
         if self.plaintext and self.key:
             raise InputError("give --osdp-key or --osdp-plaintext, and not both")
 
@@ -67,49 +71,26 @@ class Bus:
             raise InputError(f"{path}: anyone can guess this key. Make one: openssl rand -hex 16")
         return key
 
-
-class _Line(osdp.Channel):
-    """A serial port that is opened again after its adapter is unplugged."""
-
-    def __init__(self, bus: Bus) -> None:
-        super().__init__()
-        self.answered = -float("inf")
-        """When we last replied. Other readers' polls on the bus get no reply."""
-        try:
-            self.port = serial.Serial(bus.port, bus.baud, timeout=0, write_timeout=1)
-        except OSError as error:
-            raise MissingError(f"{error.strerror or error}. Check --osdp") from None
-
-    def read(self, max_bytes: int) -> bytes:
-        try:
-            return self.port.read(max_bytes)
-        except OSError:
-            self.port.close()
-            return b""
-
-    def write(self, buf: bytes) -> int:
-        try:
-            self.port.write(buf)
-        except OSError:
-            self.port.close()
-            return 0
-        self.answered = monotonic()
-        return len(buf)
-
-    def flush(self) -> None:
-        self.read(4096)
+    def identity(self, reader: str | None) -> Any:
+        """What the panel lists this reader as."""
+        place = ascii((platform.node(), reader, self.address)).encode()
+        release = bytes(map(int, re.findall(r"\d+", metadata.version("edgebio"))[:3]))
+        serial = zlib.crc32(place) >> 1 if self.serial is None else self.serial
+        return osdp.PdId(1, 1, _VENDOR, serial, int.from_bytes(release, "big"))
 
 
 class Panel:
     """The panel decides what a card may open. We only say whose face was accepted."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, reader: str | None = None) -> None:
         key = bus.secret()
-        self._bus, self._line = bus, _Line(bus)
+        self._bus, self._line = bus, Line(bus.port, bus.baud, bus.address)
         flags = [osdp.LibFlag.EnforceSecure] if key else []
         speed = {"baud_rate": bus.baud} if _VERSION_4 else {}
         self._device = osdp.PeripheralDevice(
-            osdp.PDInfo(bus.address, self._line, scbk=key, flags=flags, **speed),
+            osdp.PDInfo(
+                bus.address, self._line, scbk=key, flags=flags, id=bus.identity(reader), **speed
+            ),
             osdp.PDCapabilities(_CAPABILITIES),
             log_level=osdp.LogLevel.Critical,
             command_handler=_answer,
@@ -162,9 +143,7 @@ class Panel:
         was_online = False
         while not self._closed.wait(0.01 if self._line.port.is_open else 0.5):
             with self._lock:
-                if not self._line.port.is_open:
-                    with suppress(OSError):
-                        self._line.port.open()
+                self._line.reopen()
                 if monotonic() > self._expires:
                     self._device.ctx.flush_events()
                 self._device.ctx.refresh()
@@ -187,6 +166,7 @@ def _answer(command: Any) -> Any:
         return (0 if command["command"] in harmless else -1), None
     if isinstance(command, osdp.commands.LED | osdp.commands.Buzzer):
         return None
-    if isinstance(command, osdp.commands.Status) and command.type is osdp.StatusReportType.Local:
-        return osdp.commands.Status(type=command.type, report=bytes(2))
+    entries = {osdp.StatusReportType.Local: 2, osdp.StatusReportType.Reader: 1}
+    if isinstance(command, osdp.commands.Status) and command.type in entries:
+        return osdp.commands.Status(type=command.type, report=bytes(entries[command.type]))
     raise osdp.NakError

@@ -3,20 +3,24 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
+from edgebio.access.arrivals import MIN_FACE, Arrivals
 from edgebio.access.attempt import Attempt
 from edgebio.access.decision import Decision, DeniedError
 from edgebio.access.door import Door
+from edgebio.access.presentation import DECISION_FRAMES, ENROLMENT_FRAMES, PATIENCE, Presentation
+from edgebio.arrays import Array
 from edgebio.errors import EdgebioError, InputError, MissingError
-from edgebio.gallery.card import Card
 from edgebio.gallery.database import DamageError
 from edgebio.progress import log
 from edgebio.service import protocol
 from edgebio.service.camera import Camera
+from edgebio.service.events import Subscribers
+from edgebio.service.health import Monitor
 from edgebio.service.listener import Peer
 from edgebio.service.loop import InferenceLoop
 from edgebio.service.protocol import Operation, ProtocolError, Reply, Request, Status
@@ -25,10 +29,6 @@ from edgebio.vision.frame import Eyes, Frame
 
 if TYPE_CHECKING:
     from edgebio.service.panel import Panel
-
-CAMERA_FRAMES = 12
-CAMERA_SECONDS = 2.0
-"""An attempt from the camera ends with that many usable frames, or after this long."""
 
 Frames = Iterator[tuple[Frame, Eyes | None]]
 
@@ -44,6 +44,9 @@ class Service:
     face_only: bool = False
     admins: tuple[int, ...] = ()
     """Users who may enrol and remove, besides root and the service's own."""
+    watching: bool = False
+    subscribers: Subscribers = field(default_factory=Subscribers)
+    monitor: Monitor = field(default_factory=Monitor)
 
     def converse(self, peer: Peer) -> None:
         """Answer one client until it hangs up or talks nonsense."""
@@ -52,29 +55,55 @@ class Service:
             request = None
             try:
                 request = protocol.read_request(peer.read)
+                if request.operation is Operation.SUBSCRIBE:
+                    self.subscribers.attend(peer, request.id)
+                    return
                 reply = self._answer(peer, request)
             except ProtocolError as error:
                 peer.write(Reply(Status.BAD_REQUEST, str(error)).pack(request.id if request else 0))
                 return
-            peer.write(reply.pack(request.id))
+            peer.write(reply.pack(request.id, wide=bool(request.flags & protocol.WIDE)))
 
-    def watch(self) -> None:
-        """Identify whoever steps before the camera: once, until they have left."""
+    def watch(self, min_face: float = MIN_FACE) -> NoReturn:
+        """Identify each person who steps before the camera."""
+        assert self.camera
+        arrivals, seen = None, monotonic()
         while True:
-            try:
-                while not self._sees_a_face():
-                    pass
-                with self.doors.lease() as door:
-                    attempt = self._film(door, CAMERA_FRAMES)
-                    self.loop.call(partial(self._decide, door, None, attempt))
-                while self._sees_a_face():
-                    pass
-            except InputError as error:
-                log.warning("a camera frame was refused: %s", error)
+            if not (newest := self.camera.newest(seen, monotonic() + PATIENCE)):
+                self.subscribers.show(None)
+                continue
+            seen = newest[0]
+            with self.doors.lease() as door:
+                if not (arrivals and arrivals.door is door):
+                    arrivals = Arrivals(door, deliver=self._deliver, min_face=min_face)
+                try:
+                    self.loop.call(partial(self._watch_frame, arrivals, *newest))
+                except InputError as error:
+                    log.warning("a camera frame was refused: %s", error)
 
-    def _sees_a_face(self) -> bool:
+    def status(self) -> Reply:
+        """`DONE` if someone could be admitted now, and otherwise the denial that all would get."""
         with self.doors.lease() as door:
-            return bool(self._film(door, 1))
+            camera = self.camera.state if self.camera else "none"
+            online = self.panel.online if self.panel else None
+            settings = camera, online, self.face_only, self.watching
+            # On the loop, so that a model that hangs gives no answer.
+            health, denial = self.loop.call(lambda: self.monitor.check(door, *settings))
+            verdict = Reply(Status.DONE) if denial is None else Reply.of(denial)
+            return replace(verdict, name=door.reader or "", health=health)
+
+    def _ping(self) -> Reply:
+        """An empty gallery is no fault here: firmware waits for a ping before it first enrols."""
+        reply = self.status()
+        return Reply(
+            Status.DONE if reply.status is Status.NOT_ENROLLED else reply.status, reply.detail
+        )
+
+    def _watch_frame(self, arrivals: Arrivals, taken: float, pixels: Array) -> None:
+        decision = arrivals.add(pixels, taken)
+        self.subscribers.show(arrivals.attempt)
+        if decision is not None:
+            self._announce(decision, arrivals.began, watched=True)
 
     def _answer(self, peer: Peer, request: Request) -> Reply:
         frames = protocol.read_frames(peer.read, request.frames)
@@ -104,28 +133,47 @@ class Service:
 
     def _act(self, door: Door, peer: Peer, request: Request, frames: Frames) -> Reply:
         if request.operation is Operation.PING:
-            return self.loop.call(lambda: Reply(Status.DONE))
+            return self._ping()
+        if request.operation is Operation.STATUS:
+            return self.status()
         if request.operation is Operation.REMOVE:
             self.loop.call(lambda: door.remove(request.name))
             return Reply(Status.DONE)
-        if request.operation is Operation.ENROLL:
-            return self._enroll(door, request, frames)
-        attempt = door.attempt() if request.frames else self._film(door, CAMERA_FRAMES)
+        try:
+            if request.operation is Operation.ENROLL:
+                return self._enroll(door, peer, request, frames)
+            return Reply.of(self._decide(door, peer, request, frames))
+        finally:
+            if not self.watching:
+                self.subscribers.show(None)
+
+    def _decide(self, door: Door, peer: Peer, request: Request, frames: Frames) -> Decision:
+        if request.frames:
+            attempt, began = door.attempt(), monotonic()
+        else:
+            attempt, began = self._film(door, peer, DECISION_FRAMES)
         for _ in range(request.frames - 1):
-            self.loop.call(partial(attempt.add, *next(frames)))
+            self.loop.call(partial(self._show, attempt, partial(attempt.add, *next(frames))))
         last = next(frames, None)
+
+        def deliver(decision: Decision) -> Decision:
+            if peer.gone():
+                return Decision.denied("cancelled", "the client hung up", decision.score)
+            return self._deliver(decision)
 
         # One job, because each hand-over to the loop costs two thread switches.
         def finish() -> Decision:
             if last:
-                attempt.add(*last)
-            return self._decide(door, request.card, attempt, peer.gone)
+                self._show(attempt, partial(attempt.add, *last))
+            decision = door.decide(request.card, attempt, deliver)
+            self._announce(decision, began, watched=False)
+            return decision
 
-        return Reply.of(self.loop.call(finish))
+        return self.loop.call(finish)
 
-    def _enroll(self, door: Door, request: Request, frames: Frames) -> Reply:
+    def _enroll(self, door: Door, peer: Peer, request: Request, frames: Frames) -> Reply:
         """A client's frames are separate stills, and not one track."""
-        samples = [] if request.frames else [self._film(door, CAMERA_FRAMES)]
+        samples = [] if request.frames else [self._film(door, peer, ENROLMENT_FRAMES)[0]]
         for frame, eyes in frames:
             samples.append(door.attempt())
             self.loop.call(partial(samples[-1].add, frame, eyes))
@@ -140,32 +188,40 @@ class Service:
         )
         return Reply(Status.DONE, "; ".join(enrolled.skipped), enrolled.name, enrolled.card)
 
-    def _film(self, door: Door, frames: int) -> Attempt:
-        """Only frames that arrive from now on: an older one may show the person before."""
-        attempt, start = door.attempt(), monotonic()
-        seen, deadline = start, start + CAMERA_SECONDS
-        while self.camera and len(attempt) < frames and monotonic() < deadline:
-            if newest := self.camera.newest(seen, deadline):
-                seen = newest[0]
-                self.loop.call(partial(attempt.add, newest[1]))
-        if seen == start:
-            cause = "it gives no frames" if self.camera else "send frames, or serve with --camera"
-            attempt.abort(DeniedError("no camera", cause))
-        return attempt
+    def _film(self, door: Door, peer: Peer, frames: int) -> tuple[Attempt, float]:
+        """An attempt, and when its first usable frame was taken.
 
-    def _decide(
-        self,
-        door: Door,
-        card: Card | None,
-        attempt: Attempt,
-        gone: Callable[[], bool] = lambda: False,
-    ) -> Decision:
-        def deliver(decision: Decision) -> Decision:
-            if self.panel and gone():
-                return Decision.denied("panel fault", "the client gave up", decision.score)
-            return self.panel.deliver(decision) if self.panel else decision
+        Only frames taken from now on count: an older one may show the person before.
+        """
+        attempt, seen = door.attempt(), monotonic()
+        if not self.camera:
+            attempt.abort(DeniedError("no camera", "send frames, or serve with --camera"))
+            return attempt, seen
+        presentation, end = Presentation(attempt, frames), seen + PATIENCE
+        deadline = end + self.camera.delay
+        while not presentation.is_complete and monotonic() < deadline and not peer.gone():
+            if newest := self.camera.newest(seen, min(deadline, monotonic() + 0.1)):
+                seen, pixels = newest
+                self.loop.call(
+                    partial(self._show, attempt, partial(presentation.add, pixels, seen))
+                )
+        presentation.close()
+        if peer.gone():
+            attempt.abort(DeniedError("cancelled", "the client hung up"))
+        elif not presentation.is_complete and self.camera.last_taken < end - PATIENCE / 2:
+            attempt.abort(DeniedError("no camera", "it gives no frames, or repeats one"))
+        return attempt, min(presentation.began, monotonic())
 
-        decision = door.decide(card, attempt, deliver)
+    def _show(self, attempt: Attempt, add_frame: Callable[[], object]) -> None:
+        add_frame()
+        self.subscribers.show(attempt)
+
+    def _deliver(self, decision: Decision) -> Decision:
+        return self.panel.deliver(decision) if self.panel else decision
+
+    def _announce(self, decision: Decision, began: float, *, watched: bool) -> None:
+        self.subscribers.tell(decision, watched=watched)
+        if decision.score is not None:
+            self.monitor.record(monotonic() - began)
         if decision.reason.endswith("fault"):
             log.warning("denied, %s: %s", decision.reason, decision.detail)
-        return decision

@@ -1,13 +1,15 @@
 """Find the face in a still, or follow it through a video."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from edgebio.arrays import Array
-from edgebio.errors import AcquisitionError
+from edgebio.errors import AcquisitionError, InputError
 from edgebio.vision.detect import SIDE, Detection, Detector, detect
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
@@ -33,19 +35,66 @@ _JUST_SEEN, _WELL_SEEN = 8, 16
 """Eye distances in the detector's pixels: enough to find a face, and to place its landmarks."""
 
 
+class RegionOfInterest(NamedTuple):
+    """Where the centre of a face must lie for it to count, in fractions of the frame."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+    @classmethod
+    def of(cls, given: str | Sequence[float]) -> "RegionOfInterest":
+        """From four numbers, or from text that has commas between them."""
+        try:
+            left, top, width, height = map(
+                float, given.split(",") if isinstance(given, str) else given
+            )
+        except (TypeError, ValueError):
+            left = top = width = height = math.nan
+        if not (0 <= left < left + width < 1.001 and 0 <= top < top + height < 1.001):
+            raise InputError(
+                f"the region {given} is not LEFT,TOP,WIDTH,HEIGHT in fractions of the frame. "
+                "The middle half is 0.25,0,0.5,1"
+            )
+        return cls(left, top, width, height)
+
+    def holds(self, frame: Frame, box: Array) -> bool:
+        x, y = ((box[:2] + box[2:] / 2) / (frame.width, frame.height)).clip(0, 1)
+        return bool(0 <= x - self.left <= self.width and 0 <= y - self.top <= self.height)
+
+    def cells(self, side: int) -> tuple[slice, slice]:
+        """The rows and columns that it touches in a square thumbnail."""
+        return (
+            slice(int(self.top * side), math.ceil((self.top + self.height) * side)),
+            slice(int(self.left * side), math.ceil((self.left + self.width) * side)),
+        )
+
+
+WHOLE_FRAME = RegionOfInterest(0, 0, 1, 1)
+
+
 def find_face(
-    frame: Frame, detector: Detector, min_eye_distance: float = 20, last: Face | None = None
+    frame: Frame,
+    detector: Detector,
+    min_eye_distance: float = 20,
+    last: Face | None = None,
+    region: RegionOfInterest = WHOLE_FRAME,
 ) -> Face:
     """The face of whoever is presenting in a host frame, with its pupils.
 
-    That is the largest, unless another is nearly as large. `last` says where to look for one that
-    is too small to be seen in the whole frame.
+    That is the largest in the region, unless another is nearly as large. `last` says where to look
+    for one that is too small to be seen in the whole frame.
     """
-    faces = detect(frame.image, detector)
+
+    def inside(found: list[Detection]) -> list[Detection]:
+        return [face for face in found if region.holds(frame, face.box)]
+
+    faces = inside(detect(frame.image, detector))
     if not faces and last and last.box is not None:
-        faces = _closer(frame, detector, last.box)
+        faces = inside(_closer(frame, detector, last.box))
     if in_tiles := not faces:
-        faces = _in_tiles(frame, detector, min_eye_distance)
+        faces = inside(_in_tiles(frame, detector, min_eye_distance))
     if not faces:
         raise AcquisitionError("no face")
     view = np.array([0, 0, frame.width, frame.height])
@@ -101,8 +150,13 @@ class Tracker:
     It says where a face is, and not whose: see `vision.track`.
     """
 
-    def __init__(self, detector: Detector, min_eye_distance: float = 20) -> None:
-        self._detector, self._min_eye_distance = detector, min_eye_distance
+    def __init__(
+        self,
+        detector: Detector,
+        min_eye_distance: float = 20,
+        region: RegionOfInterest = WHOLE_FRAME,
+    ) -> None:
+        self._detector, self._min_eye_distance, self._region = detector, min_eye_distance, region
         self._last: Face | None = None
         self._look: Array = np.empty(0, np.float32)
         self._scene: Array = np.empty(0, np.uint8)
@@ -114,14 +168,17 @@ class Tracker:
         last, self._last = self._last, None
         scene = cv2.resize(frame.image, (_SCENE, _SCENE), interpolation=cv2.INTER_LINEAR)
         self._age += 1
-        if self._empty and self._age < _IDLE_FRAMES and not self._changed(scene).any():
+        watched = self._region.cells(_SCENE)
+        if self._empty and self._age < _IDLE_FRAMES and not self._changed(scene)[watched].any():
             raise AcquisitionError("no face")
         if last and self._age < DETECT_EVERY and self._is_calm(scene, frame, last.eyes):
             self._last = self._follow(frame, last)
         if self._last is None:
             self._scene, self._age, self._empty = scene, 0, False
             try:
-                self._last = find_face(frame, self._detector, self._min_eye_distance, last)
+                self._last = find_face(
+                    frame, self._detector, self._min_eye_distance, last, self._region
+                )
             except AcquisitionError as error:
                 self._empty = error.failure == "no face" and not error.detail
                 raise
@@ -142,7 +199,7 @@ class Tracker:
         face = last.moved(frame, eyes)
         before, self._look = self._look, thumbnail(face)
         alike = cv2.matchTemplate(self._look, before, cv2.TM_CCOEFF_NORMED).item() > _SAME_LOOK
-        return face if alike else None
+        return face if alike and self._region.holds(frame, face.box_or_usual) else None
 
     def _is_calm(self, scene: Array, frame: Frame, eyes: Eyes) -> bool:
         """Whether all but this head looks as it did at the last detection."""

@@ -15,7 +15,7 @@ from edgebio.vision.detect import Detector
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.locate import Tracker
+from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest, Tracker
 from edgebio.vision.quality import check_quality
 from edgebio.vision.samples import Sample
 from edgebio.vision.track import CLIP_FRAMES, Track, same_person
@@ -75,24 +75,27 @@ class Stream:
         keep_faces: bool = False,
         liveness: Callable[[Face], float] | None = None,
         check: Callable[[Face | None], None] = lambda face: None,
+        region: RegionOfInterest = WHOLE_FRAME,
     ) -> None:
         """`threshold` tells people apart. `check` may refuse a face (None if ready-cut)."""
         self.threshold = threshold
         self.failures: list[AcquisitionError] = []
         """One for each frame that `read` left out."""
+        self.in_view: Face | None = None
+        """The face in the last frame, usable or not. Its frame is the caller's."""
         self.stage_ms: dict[str, float] = {}
         """What the last frame's steps on the host took."""
         self._embedder, self._size, self._check = embedder, size, check
         self._keep_poor, self._keep_faces = keep_poor, keep_faces
         self._least = embedder.face_input.min_eye_distance
-        self._tracker = Tracker(embedder.detector, self._least)
+        self._tracker = Tracker(embedder.detector, self._least, region)
         self._embeddings: deque[Floats] = deque(maxlen=size)
         self._judge = liveness
         self._liveness: deque[float] = deque(maxlen=size)
         self._faces: deque[Face] = deque(maxlen=size)
 
     def __len__(self) -> int:
-        return len(self._newest_person())
+        return len(self.newest_person())
 
     @property
     def window(self) -> Track:
@@ -113,13 +116,14 @@ class Stream:
         """As `push`. A recording may go on after its person has left, so a gap loses nothing."""
         frame = Frame.of(pixels)
         host, start = self._embedder.to_host(frame), perf_counter()
+        self.in_view = None
         try:
             face = self._tracker.update(host) if eyes is None else Face.at(host, eyes)
         except AcquisitionError as error:
             if live or error.failure == "several faces":
                 self.clear()
             raise
-        found = perf_counter()
+        self.in_view, found = face, perf_counter()
         if not self._keep_poor:
             check_quality(face, self._least)
         self.stage_ms = {"find_eyes": (found - start) * 1e3} if eyes is None else {}
@@ -161,7 +165,7 @@ class Stream:
 
     def take(self) -> Floats:
         """Empty the window, and return the embeddings of the newest person in it, oldest first."""
-        track = self._newest_person()
+        track = self.newest_person()
         self.clear()
         return track.embeddings
 
@@ -170,6 +174,7 @@ class Stream:
         self._faces.clear()
         self._liveness.clear()
 
-    def _newest_person(self) -> Track:
+    def newest_person(self) -> Track:
+        """The frames in the window that show whoever is in the last one."""
         window = self.window
         return window.select(same_person(window.embeddings, -1, self.threshold))

@@ -2,19 +2,24 @@
 
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+import cv2
 import pytest
 
 from edgebio.access.door import Door
+from edgebio.errors import AcquisitionError
+from edgebio.service.camera import Camera
 from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop
 from edgebio.service.reload import CurrentDoor
 from edgebio.service.requests import Service
-from tests.access.kit import ADA, BOB, BOBS_CARD, CARD, Client, calibrated
+from edgebio.vision import stream
+from edgebio.vision.face import Face
+from tests.access.kit import ADA, BOB, BOBS_CARD, CARD, Client, calibrated, face, write_video
 
-__all__ = ["bundle", "door", "offline", "run_folder", "serve"]
+__all__ = ["bundle", "camera", "door", "footage", "offline", "run_folder", "serve"]
 
 
 @pytest.fixture
@@ -37,6 +42,29 @@ def door(bundle, people, tmp_path):
         for name, person, card in (("Ada", ADA, CARD), ("Bob", BOB, BOBS_CARD)):
             door.enroll(name, *(people / person / f"{n}.png" for n in range(1, 5)), card=card)
         yield door
+
+
+@pytest.fixture
+def footage(people, monkeypatch):
+    """Frames of Ada standing still, with a tracker that needs no detector to find her."""
+    pixels, eyes = face(people, ADA)
+
+    def update(tracker, frame):
+        if frame.image.std() < 5:
+            raise AcquisitionError("no face")
+        return Face(frame, eyes)
+
+    monkeypatch.setattr(stream.Tracker, "update", update)
+    return [cv2.convertScaleAbs(pixels, alpha=1 - n / 100) for n in range(20)]
+
+
+@pytest.fixture
+def camera(tmp_path):
+    """`camera(frames)` plays them again and again."""
+    with ExitStack() as stack:
+        yield lambda frames: stack.enter_context(
+            closing(Camera(write_video(tmp_path / "camera.avi", frames)))
+        )
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from edgebio.arrays import unit
@@ -20,7 +21,9 @@ from edgebio.gallery.person import Person, Template
 from edgebio.vision.read import read_image
 from edgebio.vision.samples import open_sample
 
-PING, VERIFY, IDENTIFY, ENROLL, REMOVE = range(1, 6)
+PING, VERIFY, IDENTIFY, ENROLL, REMOVE, STATUS, SUBSCRIBE = range(1, 8)
+WIDE = 8
+FACE, HINT, DECISION = 1, 2, 3
 ADA, BOB, STRANGER = "person-01", "person-03", "person-04"
 CARD, BOBS_CARD = Card(0xD4, 0x1B81), Card(0x89D4, 0x1B81)
 NOBODY = 65534
@@ -76,6 +79,15 @@ def face(people, person, file="5.png"):
     return read_image(sample.path), sample.eyes[sample.path]
 
 
+def write_video(path, frames, rate=50):
+    height, width = frames[0].shape[:2]
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), rate, (width, height))
+    for frame in frames:
+        writer.write(frame)
+    writer.release()
+    return str(path)
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -94,11 +106,17 @@ def as_user(uid):
         os.seteuid(0)
 
 
+def wide_card(card):
+    return struct.pack("<IIB10s", card.facility, card.number, len(card.raw or b""), card.raw or b"")
+
+
 def request(operation, *faces, card=None, name="", flags=0, number=7):
     """The parts of one request."""
-    name, numbers = name.encode(), (card.facility, card.number) if card else (0, 0)
+    name, numbers, wide = name.encode(), (card.facility, card.number) if card else (0, 0), b""
+    if card and flags & WIDE:
+        numbers, wide = (0, 0), wide_card(card)
     head = bytes([1, operation, flags | bool(card), len(faces)])
-    parts = [b"EBIO" + head + struct.pack("<IHHH", number, *numbers, len(name)) + name]
+    parts = [b"EBIO" + head + struct.pack("<IHHH", number, *numbers, len(name)) + wide + name]
     for pixels, eyes in faces:
         height, width, channels = np.atleast_3d(pixels).shape
         parts.append(struct.pack("<HHBB4f", width, height, channels, bool(eyes), *eyes or [0] * 4))
@@ -113,16 +131,25 @@ class Answer(NamedTuple):
     score: float
     name: str
     detail: str
+    health: tuple | None
+    event: tuple | None
+    """Kind, hint, watched, milliseconds, the box, and the size of the frame."""
 
 
 def read_answer(stream):
     """None if the service has hung up."""
     if not (head := stream.read(22)):
         return None
-    start, status, has_card, detail, number, *card, name, score = struct.unpack("<5sBBBIHHHf", head)
+    start, status, flags, detail, number, *card, name, score = struct.unpack("<5sBBBIHHHf", head)
     assert start == b"EBIO\x01"
+    wide, health, event = (
+        struct.unpack(layout, stream.read(struct.calcsize(layout))) if flags & flag else None
+        for flag, layout in ((8, "<IIB10s"), (16, "<5B3I2f12s"), (32, "<3BQ6H"))
+    )
+    card = Card(*card) if flags & 1 else None
+    card = Card(*wide[:2], wide[3][: wide[2]] or None) if wide else card
     texts = stream.read(name).decode(), stream.read(detail).decode()
-    return Answer(status, number, Card(*card) if has_card else None, score, *texts)
+    return Answer(status, number, card, score, *texts, health, event)
 
 
 class Client:
@@ -151,7 +178,7 @@ class Client:
 
 @contextmanager
 def served(bundle, gallery, path, *options, env=None):
-    """`edgebio serve` in a process of its own, once it says that it is ready."""
+    """`edgebio serve` in a process of its own, once it listens."""
     command = ["serve", bundle, "--gallery", gallery, "--socket", path, "--allow-demo", *options]
     inherited = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
     with subprocess.Popen(
@@ -162,7 +189,7 @@ def served(bundle, gallery, path, *options, env=None):
     ) as process:
         try:
             said = []
-            while not (said and said[-1].startswith("ready")):
+            while not (said and said[-1].startswith("listening")):
                 said.append(process.stderr.readline())
                 assert said[-1], said
             yield process

@@ -31,6 +31,7 @@ from tests.access.kit import (
     made_up,
     set_thresholds,
 )
+from tests.gallery.kit import sql
 
 
 def reopened(door, **options):
@@ -172,9 +173,42 @@ def test_lockouts_last_across_restarts_grow_and_end(door, people, monkeypatch):
     assert door.verify("Ada", *ada).detail == "try again in 120 s"
     now[0] += 121
     assert door.verify("Ada", *ada)
-    assert [door.identify(*stranger).reason for _ in range(6)][4:] == ["no match", "locked out"]
-    admin.unlock(door.gallery, None)
-    assert door.identify(*ada)
+
+
+def test_a_stranger_locks_out_only_their_own_face(door, people, monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr(audit.time, "time", lambda: now[0])
+    ada, looks = face(people, ADA), [face(people, STRANGER, f"{n}.png") for n in range(1, 7)]
+
+    def lock_out():
+        assert [door.identify(*look).reason for look in looks] == ["no match"] * 5 + ["locked out"]
+
+    def remembered():
+        return len(sql(f"{door.gallery.path}.audit", "SELECT * FROM refused_faces"))
+
+    lock_out()
+    with reopened(door) as restarted:
+        assert restarted.identify(*ada)
+        assert restarted.identify(*looks[0]).detail == "try again in 60 s"
+    stored = b"".join(path.read_bytes() for path in door.gallery.path.parent.glob("*.audit*"))
+    assert door.pipeline.embed(*looks[0]).tobytes()[:3] not in stored
+    for forget in (
+        lambda: admin.unlock(door.gallery, None),
+        lambda: door.remove("Bob"),
+        lambda: now.insert(0, now[0] + 80 * 60) or door.identify(*ada),
+    ):
+        assert remembered() == 1
+        forget()
+        assert remembered() == 0
+        lock_out()
+
+
+def test_a_photograph_gets_no_more_tries_than_a_stranger(door, people):
+    door.liveness = lambda faces: False
+    reasons = [door.identify(*face(people, ADA)).reason for _ in range(6)]
+    assert reasons == ["not live"] * 5 + ["locked out"]
+    door.liveness = None
+    assert door.verify(CARD, *face(people, ADA))
 
 
 def test_racing_doors_share_one_allowance(door, people):

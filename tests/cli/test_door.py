@@ -11,6 +11,7 @@ from datetime import date, datetime, time, timedelta
 import pytest
 from typer.testing import CliRunner
 
+from edgebio.bundle.folder import Bundle
 from edgebio.cli.app import app
 from edgebio.errors import InputError
 from tests.access import kit
@@ -76,6 +77,11 @@ def test_unsafe_services_do_not_start(edgebio, bundle, tmp_path):
         ((), "--allow-demo"),
         (("--allow-demo", "--watch"), "--face-only"),
         (("--allow-demo", "--liveness", "absent:check"), "PYTHONPATH"),
+        (("--allow-demo", "--face-only"), "--no-liveness"),
+        (("--allow-demo", "--liveness", "os:getcwd", "--no-liveness"), "not both"),
+        (("--allow-demo", "--region", "100,0,400,480"), "fractions of the frame"),
+        (("--allow-demo", "--min-face", 0.2), "for --watch"),
+        (("--allow-demo", "--camera-delay", 1), "for --camera"),
         (("--allow-demo", "--attempts", 0), "at least one"),
     ):
         with pytest.raises(InputError, match=advice):
@@ -116,7 +122,7 @@ def test_serve_reports_ready_and_loads_a_liveness_check(door, bundle, people, ru
             ) as run,
             kit.Client(path) as client,
         ):
-            assert [systemd.recv(64), systemd.recv(64)] == [b"READY=1", b"WATCHDOG=1"]
+            assert {b"READY=1", b"WATCHDOG=1"} < {systemd.recv(256) for _ in range(3)}
             assert client.ask(kit.VERIFY, ada, card=kit.CARD).status == 4
             assert client.ask(kit.VERIFY, ada, ada, card=kit.CARD).status == 165
             if "detector" not in door.pipeline.bundle.manifest.networks:
@@ -131,6 +137,68 @@ def test_serve_reports_ready_and_loads_a_liveness_check(door, bundle, people, ru
         with pytest.raises(BlockingIOError):
             while True:
                 assert systemd.recv(64) != b"READY=1"
+
+
+def test_a_service_is_ready_only_once_it_could_admit_someone(bundle, people, run_folder, cli):
+    path, notices = run_folder / "door.sock", {"NOTIFY_SOCKET": str(run_folder / "notify")}
+
+    def status():
+        done = CliRunner().invoke(app, ["status", "--socket", str(path), "--json"])
+        return done.exit_code, json.loads(done.stdout)
+
+    absent = cli("status", "--socket", path)
+    assert (absent.returncode, "Is edgebio serve running" in absent.stderr) == (1, True)
+    kit.set_thresholds(bundle, few := kit.calibration((0.55, 1e-2)), few)
+    options = "--face-only", "--no-liveness", "--reader", "Lobby"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(notices["NOTIFY_SOCKET"])
+        systemd.settimeout(60)
+        with (
+            kit.served(bundle, run_folder / "new.db", path, *options, env=notices),
+            kit.Client(path) as client,
+        ):
+            while not (notice := systemd.recv(256)).startswith(b"STATUS=not ready"):
+                assert notice != b"READY=1"
+            code, health = status()
+            assert (code, health["reason"], "new.db" in health["detail"]) == (
+                1,
+                "not enrolled",
+                True,
+            )
+            assert client.ask(kit.PING).status == 64
+            assert client.ask(kit.ENROLL, kit.face(people, kit.ADA), name="Ada").status == 64
+            kit.wait_for(lambda: systemd.recv(256) == b"READY=1")
+            assert client.ask(kit.IDENTIFY, kit.face(people, kit.ADA)).status == 165
+            code, health = status()
+            assert (code, health["reader"], health["people"], health["capacity"]) == (
+                0,
+                "Lobby",
+                1,
+                1,
+            )
+            assert (health["decisions"], health["median_ms"] > 0, health["liveness"]) == (
+                1,
+                True,
+                False,
+            )
+            assert "identify supports 1" in cli("status", "--socket", path).stdout
+            client.ask(kit.ENROLL, kit.face(people, kit.BOB), name="Bob")
+            assert (status()[1]["reason"], client.ask(kit.PING).status) == ("gallery too large", 11)
+            (run_folder / "new.db").unlink()
+            assert status()[1]["reason"] == "gallery fault"
+
+
+def test_serve_tells_what_a_foreign_bundle_needs(edgebio, bundle, tmp_path, monkeypatch):
+    kit.set_thresholds(bundle, None, None)
+    monkeypatch.setattr(Bundle, "takes_faces", False)
+    with pytest.raises(InputError, match="--face arcface"):
+        edgebio("serve", bundle, "--socket", tmp_path / "door.sock", "--allow-demo")
+
+
+def test_a_latin_1_file_name_in_json(edgebio, bundle, people, tmp_path):
+    (odd := tmp_path / os.fsdecode(b"caf\xe9.png")).write_text("not a picture")
+    status, result = edgebio("enroll", bundle, "Ada", people / kit.ADA / "1.png", odd)
+    assert (status, result["enrolled"], "caf" in result["people"][0]["skipped"][0]) == (0, 1, True)
 
 
 def test_a_site_from_folder_to_second_door(edgebio, bundle, people, tmp_path, cli):

@@ -19,11 +19,16 @@ class Wire(osdp.Channel):
         tty.setraw(self.slave)
         os.set_blocking(self.master, False)
         self.port, self.heard = os.ttyname(self.slave), b""
+        self.lose_a_card = False
 
     def read(self, max_bytes):
         try:
             data = os.read(self.master, max_bytes)
         except BlockingIOError:
+            return b""
+        packet = data.lstrip(b"\xff")
+        if self.lose_a_card and packet[7 if packet[4] & 8 else 5] == 0x50:
+            self.lose_a_card = False
             return b""
         self.heard += data
         return data

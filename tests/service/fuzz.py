@@ -15,8 +15,8 @@ import cv2
 
 from edgebio.access.decision import Policy
 from edgebio.access.door import Door
-from edgebio.errors import MissingError
-from edgebio.service.protocol import Status
+from edgebio.errors import InputError, MissingError
+from edgebio.service.protocol import Status, read_status
 from edgebio.service.reload import CurrentDoor
 from edgebio.service.requests import Service
 from edgebio.vision.synthetic import render
@@ -40,8 +40,12 @@ class Script:
         self.statuses.append(Status(kit.read_answer(stream).status))
         assert not stream.read()
 
+    offer = write
+
     def wait(self):
         pass
+
+    wait_for_end = wait
 
     def gone(self):
         return False
@@ -65,6 +69,8 @@ class Target:
         self.seen = Counter()
 
     def __call__(self, data):
+        with suppress(InputError, ConnectionAbortedError):
+            read_status(Script(data, 0).read)
         statuses = self.converse(self.guarded, data, kit.NOBODY - 1)
         self.seen.update(status.name for status in statuses)
         assert Status.MATCH not in statuses
@@ -96,6 +102,10 @@ def seeds():
         kit.request(kit.IDENTIFY, stranger),
         kit.request(kit.ENROLL, stranger, name="Ada", card=kit.CARD, flags=6),
         kit.request(kit.REMOVE, name="Ada"),
+        kit.request(kit.STATUS) + kit.request(kit.SUBSCRIBE),
+        kit.request(kit.VERIFY, tiny, card=kit.Card(1234, 567890), flags=kit.WIDE),
+        kit.request(kit.ENROLL, stranger, name="Cy", card=kit.Card(raw=b"uid"), flags=kit.WIDE),
+        [b"EBIO\x01\x40\x10" + bytes(15 + 37)],
     )
     return [b"".join(parts) for parts in requests]
 

@@ -1,15 +1,22 @@
+import binascii
+import select
+import struct
 import threading
 from contextlib import closing, contextmanager
 from time import sleep
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 osdp = pytest.importorskip("osdp")
 
 from edgebio.errors import InputError, MissingError  # noqa: E402
 from edgebio.gallery import admin  # noqa: E402
 from edgebio.gallery.card import Card  # noqa: E402
-from edgebio.service.panel import STALE_SECONDS, Bus, Panel  # noqa: E402
+from edgebio.service import line  # noqa: E402
+from edgebio.service.line import STALE_SECONDS  # noqa: E402
+from edgebio.service.panel import Bus, Panel  # noqa: E402
 from edgebio.service.protocol import Status  # noqa: E402
 from tests.access import kit  # noqa: E402
 from tests.service.bus import VERSION_4, control_panel, key_file, next_bits  # noqa: E402
@@ -79,6 +86,70 @@ def test_a_stale_read_never_opens_the_door(tmp_path):
         assert next_bits(control) == "11101010000011011100000010"
 
 
+@pytest.mark.parametrize("secure", [True, False])
+def test_a_lost_reply_loses_no_card(tmp_path, secure):
+    key = key_file(tmp_path) if secure else None
+    with (
+        control_panel(*[] if secure else [None]) as (control, wire),
+        closing(Panel(Bus(wire.port, key=key, plaintext=not secure))) as panel,
+    ):
+        control.start()
+        kit.wait_for(lambda: panel.online and control.is_online(0))
+        wire.lose_a_card = True
+        panel.report(kit.CARD)
+        assert next_bits(control, 10) == "11101010000011011100000010"
+        assert not wire.lose_a_card
+        panel.report(kit.Card(0, 0))
+        assert next_bits(control, 10) == "0" * 25 + "1", "and the first was not read twice"
+
+
+def exchange(wire, sequence, command, pause=0.0, seconds=30):
+    """Send a plain packet, a byte at a time if `pause`, and give the reply's code and data."""
+    packet = b"\x53\x00" + struct.pack("<HB", 7 + len(command), 4 | sequence) + command
+    packet = b"\xff" + packet + struct.pack("<H", binascii.crc_hqx(packet, 0x1D0F))
+    for part in [bytes([byte]) for byte in packet] if pause else [packet]:
+        wire.write(part)
+        sleep(pause)
+    select.select([wire.master], [], [], seconds)
+    return wire.read(4096).lstrip(b"\xff")[5:-2]
+
+
+def test_identity_reader_status_and_repeats_on_the_wire(monkeypatch):
+    with (
+        control_panel(None) as (_, wire),
+        closing(Panel(Bus(wire.port, plaintext=True, serial=0x01020304))) as panel,
+    ):
+        assert exchange(wire, 0, b"\x61\0").hex(" ") == "45 02 45 42 01 01 04 03 02 01 00 01 00"
+        assert exchange(wire, 1, b"\x67") == b"\x4b\0"
+        panel.report(kit.CARD)
+        read = exchange(wire, 2, b"\x60")
+        assert read.endswith(kit.CARD.wiegand(26))
+        assert exchange(wire, 2, b"\x60", pause=0.003) == read
+        assert exchange(wire, 3, b"\x60") == b"\x40"
+        monkeypatch.setattr(line, "STALE_SECONDS", 0)
+        panel.report(kit.CARD)
+        assert exchange(wire, 1, b"\x60") == read
+        assert not exchange(wire, 1, b"\x60", seconds=0.3), "a stale read is not repeated"
+    serials = {Bus("port").identity(name).serial_number for name in ("in", "out", "in")}
+    assert len(serials) == 2
+
+
+@given(st.lists(st.binary(max_size=9) | st.sampled_from([b"\x53", b"\x53\0", b"\x08\0\5\x60"])))
+def test_noise_on_the_line_is_passed_on_whole(pieces):
+    with control_panel(None) as (_, wire):
+        ours = line.Line(wire.port, 9600, 0)
+        with closing(ours.port), pytest.MonkeyPatch.context() as patch:
+            poll, reply = b"\x53\0\x08\0\5\x60\xda\x99", b"\x53\x80\x08\0\5\x40\x68\x9f"
+            waiting = [poll, *pieces, b""]
+            patch.setattr(ours, "_receive", lambda _: waiting.pop(0))
+            assert ours.read(256) == poll
+            ours.write(reply)
+            passed = b"".join(ours.read(256) for _ in pieces)
+            patch.setattr(line, "_QUIET_SECONDS", 0)
+            assert passed + ours.read(256) == b"".join(pieces)
+            assert ours.write(reply) == len(reply)
+
+
 def test_a_panel_that_beeps_stays_online(tmp_path):
     beep = {"reader": 0, "control_code": 2, "on_count": 1, "off_count": 1, "rep_count": 1}
     command = osdp.commands.Buzzer() if VERSION_4 else {"command": osdp.Command.Buzzer} | beep
@@ -133,6 +204,7 @@ def test_whoever_cannot_be_reported_is_denied(serve, door, people, tmp_path, run
     with secure_link(tmp_path) as (control, _, panel):
         service, client = serve(panel=panel, face_only=True)
         assert "not polling" in client.ask(kit.VERIFY, ada, card=kit.CARD).detail
+        assert client.ask(kit.STATUS).status == Status.PANEL_FAULT
         control.start()
         kit.wait_for(lambda: panel.online)
         assert "Wiegand-26" in client.ask(kit.IDENTIFY, bob).detail
@@ -145,7 +217,7 @@ def test_whoever_cannot_be_reported_is_denied(serve, door, people, tmp_path, run
             impatient.send(kit.request(kit.VERIFY, ada, card=kit.CARD))
         busy.set()
         kit.wait_for(lambda: len(admin.read_log(door.gallery, 99)) == 7)
-        assert admin.read_log(door.gallery, 1)[0].reason == "panel fault"
+        assert admin.read_log(door.gallery, 1)[0].reason == "cancelled"
         assert next_bits(control, 0.3) is None
 
 
@@ -162,6 +234,6 @@ def test_bad_settings(tmp_path, offline):
         key_file(tmp_path).write_text(text)
         with pytest.raises(InputError, match=why):
             Bus("port", key=tmp_path / "osdp.key").secret()
-    for wrong in ({"address": 127}, {"baud": 1}, {"wiegand": 36}):
+    for wrong in ({"address": 127}, {"baud": 1}, {"wiegand": 36}, {"serial": -1}):
         with pytest.raises(InputError):
             Bus("port", **wrong)

@@ -27,8 +27,10 @@ from tests.access.kit import (
     NOBODY,
     PING,
     REMOVE,
+    STATUS,
     STRANGER,
     VERIFY,
+    WIDE,
     Client,
     as_user,
     face,
@@ -114,6 +116,9 @@ def test_enrolling_and_removing_need_more_privilege(serve, people, run_folder):
         [b"GET / HTTP/1.1\r\n\r\n"],
         [b"EBIO\x02" + request(PING)[0][5:]],
         request(9),
+        request(STATUS, name="Ada"),
+        [request(VERIFY, card=CARD, flags=WIDE)[0][:18], b"\xff" * 19],
+        [request(VERIFY, card=CARD, flags=WIDE)[0][:26], b"\1" * 11],
         request(VERIFY),
         request(PING, flags=128),
         request(REMOVE, name="n" * 801),
@@ -143,6 +148,24 @@ def test_slow_idle_and_deaf_clients_stall_nobody(serve, people, run_folder, monk
     for client in rude:
         client.__exit__()
     wait_for(lambda: threading.active_count() <= threads + 3)
+
+
+def test_idle_clients_give_their_buffers_back(serve, run_folder):
+    def megabytes():
+        return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) >> 10
+
+    serve()
+    frame, clients = (
+        np.ones((4000, 4000), np.uint8),
+        [Client(run_folder / "door.sock") for _ in range(8)],
+    )
+    before = megabytes()
+    for client in clients:
+        assert client.ask(IDENTIFY, (frame, None)).status == Status.FORBIDDEN
+    wait_for(lambda: megabytes() - before < 16)
+    for client in clients:
+        with client:
+            assert client.ask(PING).status == Status.DONE
 
 
 def test_a_trickle_is_cut_off(serve, monkeypatch):
@@ -196,12 +219,14 @@ def test_the_watchdog_is_fed_only_by_a_working_loop(door, run_folder, monkeypatc
 
 
 @pytest.mark.parametrize("card", [Card(1234, 567890), Card(70000, 1), Card(raw=b"\1\2")])
-def test_a_card_too_wide_for_the_protocol_is_left_out_and_never_cut(serve, door, people, card):
+def test_a_card_too_wide_for_the_client_is_left_out_and_never_cut(serve, door, people, card):
     _, client = serve(face_only=True)
     door.gallery.set_card("Ada", card)
     ada = face(people, ADA)
     for answer in (client.ask(IDENTIFY, ada), client.ask(ENROLL, ada, name="Ada")):
         assert (answer.name, answer.card) == ("Ada", None)
         assert answer.detail == f"card {card} does not fit protocol 1"
+    assert client.ask(IDENTIFY, ada, flags=WIDE).card == card
+    assert client.ask(VERIFY, ada, card=card, flags=WIDE)[:3] == (Status.MATCH, 7, card)
     cut = Card(card.facility % 65536, card.number % 65536)
     assert client.ask(VERIFY, ada, card=cut).status == Status.NOT_ENROLLED

@@ -1,0 +1,101 @@
+"""Whether the service could admit anyone now, and the figures behind that."""
+
+from collections import deque
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from edgebio.access.decision import Decision
+from edgebio.access.door import Door
+from edgebio.errors import EdgebioError
+from edgebio.service.camera import CameraState
+
+PanelState = Literal["none", "online", "offline"]
+"""The protocol numbers them in this order."""
+
+_RECENT = 100
+_CAMERA_FAULTS = {"no frames": "it gives no frames", "frozen": "it repeats one frame"}
+
+
+@dataclass(frozen=True)
+class Health:
+    camera: CameraState
+    panel: PanelState
+    face_only: bool
+    watching: bool
+    liveness: bool
+    people: int
+    capacity: int
+    """The most people among whom `identify` holds its false-positive rate."""
+    decisions: int
+    """How many recent comparisons the two times cover. Each runs from its first usable frame."""
+    median_ms: float
+    slowest_ms: float
+    model: str
+    """The start of the model's id."""
+
+
+class Monitor:
+    """For the inference loop's thread."""
+
+    def __init__(self) -> None:
+        self._recent_ms: deque[float] = deque(maxlen=_RECENT)
+        self._counted: tuple[str, bytes] | None = None
+        self._people, self._has_holder = 0, False
+
+    def record(self, seconds: float) -> None:
+        """Note how long a decision took."""
+        self._recent_ms.append(seconds * 1000)
+
+    def check(
+        self, door: Door, camera: CameraState, online: bool | None, face_only: bool, watching: bool
+    ) -> tuple[Health, Decision | None]:
+        """The figures, and the denial that everyone would get. With no panel, `online` is None."""
+        denial = None
+        try:
+            self._count(door, face_only)
+        except (EdgebioError, OSError) as error:
+            denial = Decision.denied("gallery fault", error)
+        times = self._recent_ms or [0.0]
+        health = Health(
+            camera,
+            "none" if online is None else "online" if online else "offline",
+            face_only,
+            watching,
+            door.liveness is not False
+            and (callable(door.liveness) or bool(door.pipeline.liveness)),
+            self._people,
+            door.capacity,
+            len(self._recent_ms),
+            median(times),
+            max(times),
+            door.index.model[:12],
+        )
+        return health, self._denial(door, health) if denial is None else denial
+
+    def _denial(self, door: Door, health: Health) -> Decision | None:
+        if health.face_only and health.people > health.capacity:
+            return door.too_large(health.people).decision
+        if health.camera in _CAMERA_FAULTS:
+            return Decision.denied("no camera", _CAMERA_FAULTS[health.camera])
+        if health.panel == "offline":
+            return Decision.denied("panel fault", "the panel is not polling, or has another key")
+        if not health.people:
+            advice = f"enrol someone, or check --gallery: nobody is in {door.gallery.path}"
+            return Decision.denied("not enrolled", advice)
+        if not self._has_holder and (not health.face_only or health.panel != "none"):
+            advice = "nobody has both a card and a face for this model. See: edgebio gallery list"
+            return Decision.denied("not enrolled", advice)
+        return None
+
+    def _count(self, door: Door, face_only: bool) -> None:
+        model = door.index.model
+        # A decision that cannot be logged is a denial.
+        with door.gallery.audit.write(), door.gallery.read() as records:
+            if self._counted != (model, records.revision):
+                # Only a door that searches keeps every template in memory.
+                self._people = len(door.index.templates(records) if face_only else records)
+                self._has_holder = any(
+                    p and p.card and model in p.templates for _, p in records.scan()
+                )
+                self._counted = model, records.revision
