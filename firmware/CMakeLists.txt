@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.16)
 project(edgebio VERSION 0.1.0 LANGUAGES C)
+include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 add_library(edgebio src/edgebio.c)
@@ -9,11 +10,13 @@ target_include_directories(edgebio PUBLIC
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(edgebio PUBLIC c_std_99)
 set_target_properties(edgebio PROPERTIES
-    POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION 0)
+    POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION} SOVERSION 1)
 
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
-    add_executable(reader examples/reader.c)
-    target_link_libraries(reader PRIVATE edgebio::edgebio)
+    foreach(example reader entrance)
+        add_executable(${example} examples/${example}.c)
+        target_link_libraries(${example} PRIVATE edgebio::edgebio)
+    endforeach()
 endif()
 
 # Paths relative to the .pc file, so that `cmake --install --prefix` and sysroots work.
@@ -23,6 +26,9 @@ configure_file(edgebio.pc.in edgebio.pc @ONLY)
 
 install(TARGETS edgebio EXPORT edgebio)
 install(EXPORT edgebio NAMESPACE edgebio:: FILE edgebio-config.cmake
+    DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/edgebio)
+write_basic_package_version_file(edgebio-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/edgebio-config-version.cmake
     DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/edgebio)
 install(FILES include/edgebio.h TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/edgebio.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
