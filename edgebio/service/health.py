@@ -41,7 +41,7 @@ class Monitor:
     def __init__(self) -> None:
         self._recent_ms: deque[float] = deque(maxlen=_RECENT)
         self._counted: tuple[str, bytes] | None = None
-        self._people, self._has_holder = 0, False
+        self._people, self._lacks_holder = 0, False
 
     def record(self, seconds: float) -> None:
         """Note how long a decision took."""
@@ -53,7 +53,7 @@ class Monitor:
         """The figures, and the denial that everyone would get. With no panel, `online` is None."""
         denial = None
         try:
-            self._count(door, face_only)
+            self._count(door, face_only, needs_card=not face_only or online is not None)
         except (EdgebioError, OSError) as error:
             denial = Decision.denied("gallery fault", error)
         times = self._recent_ms or [0.0]
@@ -83,19 +83,19 @@ class Monitor:
         if not health.people:
             advice = f"enrol someone, or check --gallery: nobody is in {door.gallery.path}"
             return Decision.denied("not enrolled", advice)
-        if not self._has_holder and (not health.face_only or health.panel != "none"):
+        if self._lacks_holder:
             advice = "nobody has both a card and a face for this model. See: edgebio gallery list"
             return Decision.denied("not enrolled", advice)
         return None
 
-    def _count(self, door: Door, face_only: bool) -> None:
+    def _count(self, door: Door, face_only: bool, *, needs_card: bool) -> None:
         model = door.index.model
         # A decision that cannot be logged is a denial.
         with door.gallery.audit.write(), door.gallery.read() as records:
             if self._counted != (model, records.revision):
                 # Only a door that searches keeps every template in memory.
                 self._people = len(door.index.templates(records) if face_only else records)
-                self._has_holder = any(
+                self._lacks_holder = needs_card and not any(
                     p and p.card and model in p.templates for _, p in records.scan()
                 )
                 self._counted = model, records.revision

@@ -51,6 +51,13 @@ def test_each_of_two_who_alternate_gets_a_decision(watched, speakers):
     assert outcomes(watch(watched, frames)) == ["Ada", "Bob", "Ada", "Ada"]
 
 
+def test_strangers_lock_out_only_themselves(watched, speakers):
+    assert {watched.identify(clip[0]).reason for clip in speakers[2:]} == {"no match"}
+    again = [watched.identify(frame).reason for frame in speakers[2][4::4]]
+    assert again == ["no match"] * 4 + ["locked out"]
+    assert watched.identify(speakers[0][0]).subject == "Ada"
+
+
 def masked(frame, pipeline):
     eyes, frame = pipeline.locate(frame), frame.copy()
     frame[: round(eyes.left_y - 0.15 * eyes.distance)] = 70, 30, 20

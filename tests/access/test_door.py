@@ -178,7 +178,7 @@ def test_lockouts_last_across_restarts_grow_and_end(door, people, monkeypatch):
 def test_a_stranger_locks_out_only_their_own_face(door, people, monkeypatch):
     now = [time.time()]
     monkeypatch.setattr(audit.time, "time", lambda: now[0])
-    ada, looks = face(people, ADA), [face(people, STRANGER, f"{n}.png") for n in range(1, 7)]
+    ada, looks = face(people, ADA), [face(people, STRANGER, f"clip/{n}.png") for n in range(1, 7)]
 
     def lock_out():
         assert [door.identify(*look).reason for look in looks] == ["no match"] * 5 + ["locked out"]

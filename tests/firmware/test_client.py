@@ -242,7 +242,7 @@ def unit_settings(name):
 def test_the_template_differs_only_in_what_names_a_reader():
     plain, template = map(unit_settings, ("edgebio.service", "edgebio@.service"))
     differences = {key for key, _ in plain.items() ^ template.items()} - {"After"}
-    assert differences == {"Description", "EnvironmentFile", "ExecStart", "RuntimeDirectory"}
+    assert differences == {"Description", "EnvironmentFile", "RuntimeDirectory"}
 
 
 @pytest.mark.parametrize("name", ["edgebio.service", "edgebio@.service"])
