@@ -35,8 +35,9 @@ _HINTS: dict[str, Hint] = {
 }
 
 _PATCH = 24
-_CODEC_NOISE = 4
-"""Levels of 255. Compressing one picture again changes a face's thumbnail by no more."""
+_CODEC_NOISE, _CODEC_NOISE_BY_CONTRAST = 2.5, 0.02
+"""Compressing one picture again changes a face's thumbnail by less than these many levels of 255,
+plus this share of its range."""
 
 
 def hint(attempt: Attempt) -> Hint:
@@ -79,7 +80,8 @@ class Presentation:
             self._first = face.box_or_usual, _patch(face, face.box_or_usual)
         elif not self.has_moved:
             box, before = self._first
-            self.has_moved = bool(np.abs(_patch(face, box) - before).max() > _CODEC_NOISE)
+            noise = _CODEC_NOISE + _CODEC_NOISE_BY_CONTRAST * np.ptp(before)
+            self.has_moved = bool(np.abs(_patch(face, box) - before).max() > noise)
 
     def close(self) -> None:
         """No more frames will come. A face that never moved may be a stuck picture, and denies."""
