@@ -287,11 +287,11 @@ class Door:
 
         Failures count against the person claimed or, with no claim, against the face itself.
         """
-        claimed, person, counted = None, None, None
+        claimed, person, counted, likeness = None, None, None, None
         try:
             with self.gallery.read() as records:
                 if claim is None:
-                    counted = self._refused_before(audit, frames)
+                    counted, likeness = self._refused_before(audit, frames)
                 elif person := records.find(claim):
                     claimed = counted = person.serial
                 else:
@@ -312,21 +312,29 @@ class Door:
                 audit.clear(counted)
             return person.serial, decision
         if decision.reason in ("no match", "not live"):
-            if not counted and len(frames):
-                counted = audit.add_refused_face(self.index.model, _likeness(frames).tobytes())
+            if likeness is not None:
+                counted = audit.put_refused_face(counted, self.index.model, likeness.tobytes())
             if counted:
                 audit.fail(counted)
         return claimed, decision
 
-    def _refused_before(self, audit: AuditTransaction, frames: Floats) -> bytes | None:
-        """The serial of the refused face that the door would take this one for."""
+    def _refused_before(
+        self, audit: AuditTransaction, frames: Floats
+    ) -> tuple[bytes | None, Floats | None]:
+        """The serial of the refused face that the door would take this one for, and their sum.
+
+        The sum of a stranger's tries is a better likeness of them than any one try.
+        """
         known = audit.refused_faces(self.index.model, self.policy.lockout_seconds)
-        if not (known and len(frames)):
-            return None
-        faces = np.frombuffer(b"".join(known.values()), np.float32).reshape(len(known), -1)
-        scores = faces @ _likeness(frames)
+        if not len(frames):
+            return None, None
+        look = unit(frames.sum(axis=0)).astype(np.float32)
+        sums = np.frombuffer(b"".join(known.values()), np.float32).reshape(-1, len(look))
+        scores = unit(sums) @ look
         stored = self.pipeline.bundle.require_threshold().raised(self._raised_by)
-        return list(known)[scores.argmax()] if scores.max() > stored.verify.threshold else None
+        if not (scores > stored.verify.threshold).any():
+            return None, look
+        return list(known)[scores.argmax()], sums[scores.argmax()] + look
 
     def _compare(
         self, records: Records, person: Person | None, frames: Floats, tries: int
@@ -355,10 +363,6 @@ class Door:
         if threshold is None:
             raise self.too_large(people)
         return threshold
-
-
-def _likeness(frames: Floats) -> Floats:
-    return unit(frames.sum(axis=0)).astype(np.float32)
 
 
 def _guarded(step: Callable[[], Any]) -> Any:

@@ -124,12 +124,12 @@ class AuditTransaction:
         faces = {s: self._cipher.unseal(sealed, s + model.encode()) for s, sealed in rows}
         return {serial: face for serial, face in faces.items() if face}
 
-    def add_refused_face(self, model: str, embedding: bytes) -> bytes:
-        """Give a face a serial, under which to count its failures."""
+    def put_refused_face(self, serial: bytes | None, model: str, embedding: bytes) -> bytes:
+        """Return the serial under which its failures count. A new face gets a new one."""
         assert self._cipher
-        serial = os.urandom(16)
+        serial = serial or os.urandom(16)
         sealed = self._cipher.seal(embedding, serial + model.encode())
-        self._connection.execute("INSERT INTO refused_faces VALUES (?, ?)", (serial, sealed))
+        self._connection.execute("REPLACE INTO refused_faces VALUES (?, ?)", (serial, sealed))
         return serial
 
     def remember(self, clock: Clock, tombstones: Mapping[bytes, int]) -> None:
