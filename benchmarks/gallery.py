@@ -77,7 +77,7 @@ def _serving_row(master: Door, door: Path, people: int) -> Row:
     with TemporaryDirectory() as folder:
         path = Path(folder, "door.sock")
         with (
-            kit.served(master.pipeline.bundle.root, door, path, "--face-only"),
+            kit.served(master.pipeline.bundle.root, door, path, "--face-only", "--no-liveness"),
             kit.Client(path) as client,
         ):
 

@@ -29,8 +29,8 @@ from edgebio.vision.samples import Sample, list_samples
 
 ENROLLED = 3
 """Pictures of each person."""
-ATTEMPT = 8
-"""Frames."""
+ATTEMPT = 5
+"""The frames on which the service decides."""
 
 app = typer.Typer()
 

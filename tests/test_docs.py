@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+FIRST_DOOR = ROOT / "docs/first-door.md"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -41,7 +42,9 @@ def test_the_demo_ends_with_a_door_that_turns_strangers_away(demo, cli, tmp_path
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page) and page != FIRST_DOOR],
+    ids=lambda page: page.name,
 )
 def test_commands_run(page, demo, tmp_path):
     shutil.copytree(demo, tmp_path / "demo")

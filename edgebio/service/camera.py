@@ -89,7 +89,7 @@ class Camera:
     def _run(self) -> None:
         working = True
         while not self._closed.is_set():
-            played = self._play()
+            played = self._play_file() if self._source.is_file else self._play()
             if self._closed.is_set() or (played and self._source.is_file):
                 working = True
                 continue
@@ -98,14 +98,30 @@ class Camera:
             working = False
             self._closed.wait(_RETRY_SECONDS)
 
+    def _play_file(self) -> bool:
+        """Play a recording once, as a player shows it; say whether it played to its end."""
+        from edgebio.vision.video import frame_rate
+
+        path = Path(self._source.name)
+        try:
+            pause, due = 1 / frame_rate(path), monotonic()
+            for pixels in read_video(path):
+                due = max(due + pause, monotonic())
+                if self._closed.wait(due - monotonic()):
+                    break
+                self._arrived = monotonic()
+                self._publish(pixels, self._arrived - self.delay)
+        except InputError:
+            return False
+        return True
+
     def _play(self) -> bool:
         """Read until the source ends, fails or falls far behind; say whether it gave any frame."""
         source, played = self._source, False
         capture = cv2.VideoCapture(source.name, source.api, source.parameters)
         try:
-            rate, backlog = capture.get(cv2.CAP_PROP_FPS), Backlog()
-            pause = 1 / (rate if 1 <= rate <= 240 else 30) if source.is_file else 0
-            while not self._closed.wait(pause):
+            backlog = Backlog()
+            while not self._closed.is_set():
                 good, pixels = capture.read()
                 if not good:
                     break

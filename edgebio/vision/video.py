@@ -46,6 +46,13 @@ def decode(path: Path, limit: int) -> Iterator[Array]:
                 yield np.ascontiguousarray(upright(pixels))
 
 
+def frame_rate(path: Path) -> float:
+    """Frames a second, or 30 where the file states nothing believable."""
+    with _opened(path) as (_, stream):
+        rate = float(stream.guessed_rate or 0)
+    return rate if 1 <= rate <= 240 else 30
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
