@@ -21,17 +21,17 @@ def test_the_readme_opens_with_the_pages_commands():
     assert set(opening) <= {line for _, code in blocks(FIRST_DOOR) for line in code.splitlines()}
 
 
-def test_photographs_become_a_door_that_admits_one_of_them(models, shared_data, run_folder):
+def test_photographs_become_a_door_that_admits_one_of_them(models, shared_data, tmp_path):
     """`EDGEBIO_TEST_BIN` names another install's folder of commands to follow it with."""
     clip = shared_data / "grid-video/swiz3n.mpg"
     frames = list(islice(read_video(clip), 70))
-    shutil.copytree(shared_data / "london/001", run_folder / "photos/Bob")
-    (run_folder / "photos/Ada").mkdir()
+    shutil.copytree(shared_data / "london/001", tmp_path / "photos/Bob")
+    (tmp_path / "photos/Ada").mkdir()
     for name, number in (("photos/Ada/1.jpg", 50), ("photos/Ada/2.jpg", 69), ("ada.jpg", 5)):
-        cv2.imwrite(str(run_folder / name), frames[number])
+        cv2.imwrite(str(tmp_path / name), frames[number])
     commands = os.environ.get("EDGEBIO_TEST_BIN") or Path(sys.executable).parent
     environment = os.environ | models | {"PATH": f"{commands}:{os.environ['PATH']}"}
-    where = {"cwd": run_folder, "env": environment, "text": True}
+    where = {"cwd": tmp_path, "env": environment, "text": True}
 
     def run(code):
         return subprocess.run(["bash", "-euc", code], capture_output=True, **where)
