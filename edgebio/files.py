@@ -77,12 +77,12 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_atomic(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """Replace `path` with `content` in one durable step. The umask applies to `mode`."""
+def write_atomic(path: Path, content: bytes) -> None:
+    """Replace `path` with `content` in one durable step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".edgebio-{os.urandom(8).hex()}.part")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with draft.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

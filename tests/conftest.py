@@ -1,4 +1,4 @@
-"""Tiny models and drawn people, made once for the whole run. Copy one before changing it."""
+"""Tiny models and synthetic people, made once for the whole run. Copy one before changing it."""
 
 import os
 import signal

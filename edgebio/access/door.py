@@ -14,12 +14,13 @@ from edgebio.access.attempt import Attempt, Liveness, model_fault
 from edgebio.access.decision import DEFAULT_POLICY, Decision, DeniedError, Policy
 from edgebio.access.enroller import Enroller
 from edgebio.access.enrolment import Enrolment, SampleReader
+from edgebio.access.record import event_of, refused_before
 from edgebio.access.site_threshold import raised_by
-from edgebio.arrays import Floats, unit
+from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import EdgebioError, InputError
-from edgebio.gallery.audit import AuditTransaction, Event
+from edgebio.gallery.audit import AuditTransaction
 from edgebio.gallery.card import Card
 from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.person import Person, clean_name
@@ -210,10 +211,10 @@ class Door:
                 denial = Decision.denied("gallery fault", error)
             with self.gallery.audit.write() as audit:
                 serial, decision = self._judge(audit, claim, frames, denial, tries)
-                number = audit.add(self._event(claim, serial, decision))
+                number = audit.add(event_of(decision, claim, serial, self.reader))
             if decision and deliver and not (decision := deliver(decision)):
                 with self.gallery.audit.write() as audit:
-                    audit.amend(number, self._event(claim, serial, decision))
+                    audit.amend(number, event_of(decision, claim, serial, self.reader))
         # An attempt that cannot be counted would be a free one. An edited log gives TypeError.
         except (EdgebioError, OSError, TypeError) as error:
             return Decision.denied("gallery fault", error)
@@ -262,16 +263,6 @@ class Door:
         if attempt.bundle.manifest.model_id != self.index.model:
             raise InputError("this attempt was made with another model. Use this door's attempt()")
 
-    def _event(self, claim: str | Card | None, serial: bytes | None, decision: Decision) -> Event:
-        action = "identify" if claim is None else "verify"
-        outcome = decision.reason, decision.score, decision.threshold
-        event = Event(action, serial, *outcome, self.reader, decision.detail)
-        if serial or claim is None:
-            return event
-        if isinstance(claim, Card):
-            return event._replace(detail=f"card {claim} {decision.detail}".strip())
-        return event._replace(name=claim)
-
     def _attempted(self, probe: Source, eyes: Eyes | None) -> Attempt:
         return probe if isinstance(probe, Attempt) else self.attempt().load(probe, eyes)
 
@@ -291,7 +282,9 @@ class Door:
         try:
             with self.gallery.read() as records:
                 if claim is None:
-                    counted, likeness = self._refused_before(audit, frames)
+                    stored = self.pipeline.bundle.require_threshold().raised(self._raised_by)
+                    known = audit.refused_faces(self.index.model, self.policy.lockout_seconds)
+                    counted, likeness = refused_before(known, frames, stored.verify.threshold)
                 elif person := records.find(claim):
                     claimed = counted = person.serial
                 else:
@@ -317,24 +310,6 @@ class Door:
             if counted:
                 audit.fail(counted)
         return claimed, decision
-
-    def _refused_before(
-        self, audit: AuditTransaction, frames: Floats
-    ) -> tuple[bytes | None, Floats | None]:
-        """The serial of the refused face that the door would take this one for, and their sum.
-
-        The sum of a stranger's tries is a better likeness of them than any one try.
-        """
-        known = audit.refused_faces(self.index.model, self.policy.lockout_seconds)
-        if not len(frames):
-            return None, None
-        look = unit(frames.sum(axis=0)).astype(np.float32)
-        sums = np.frombuffer(b"".join(known.values()), np.float32).reshape(-1, len(look))
-        scores = unit(sums) @ look
-        stored = self.pipeline.bundle.require_threshold().raised(self._raised_by)
-        if not (scores > stored.verify.threshold).any():
-            return None, look
-        return list(known)[scores.argmax()], sums[scores.argmax()] + look
 
     def _compare(
         self, records: Records, person: Person | None, frames: Floats, tries: int

@@ -35,7 +35,7 @@ class Footage:
 
 
 def load_footage(source: Path | None, count: int) -> Footage:
-    """The first `count` frames of a file or of everything under a folder; or drawn faces."""
+    """The first `count` frames of a file or of everything under a folder; or synthetic ones."""
     if source is None:
         drawn = [InputFrame(*render(person, 0, *_SIZE)) for person in range(8)]
         return Footage("built-in {}x{} frames, eyes known".format(*_SIZE), drawn, [])

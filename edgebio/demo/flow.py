@@ -1,4 +1,4 @@
-"""`edgebio demo`: train, export, evaluate, calibrate, build and time, on drawn people."""
+"""`edgebio demo`: train, export, evaluate, calibrate, build and time, on synthetic people."""
 
 import shutil
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def run_demo(out: Path) -> Demo:
         write_people(known, people=400, samples=4, seed=1)
         write_people(data, people=80, samples=6, seed=2, frames=6)
         log.info("[2/7] Training a small cross-spectral ViT")
-        # Drawn faces neither turn their heads nor are symmetric.
+        # Synthetic faces neither turn their heads nor are symmetric.
         augment = {"shift": 0.02, "turn": 0.0, "mirror": False}
         recipe = choose_recipe("cs-vit", "small", classifier={"steps": 400}, augment=augment)
         train([known], draft / "run", recipe, synthetic=True)

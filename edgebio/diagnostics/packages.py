@@ -15,6 +15,8 @@ NEEDED = {
     "cuda.bindings.driver": "cuda-bindings",
     "cryptography.hazmat.primitives.ciphers.aead": "cryptography",
     "PIL.Image": "pillow",
+    "av": "av",
+    "pi_heif": "pi-heif",
     "onnx": "onnx",
     "onnx_ir": "onnx-ir",
     "onnxruntime": "onnxruntime",

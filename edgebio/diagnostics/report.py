@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgebio.diagnostics.doctor import Diagnosis
-from edgebio.errors import InputError
-from edgebio.files import write_atomic
+from edgebio.files import check_output, write_atomic
 from edgebio.hardware.jetson import Board
 
 
@@ -18,7 +17,8 @@ def write_report(diagnosis: Diagnosis, root: Path, out: Path) -> dict[str, Any]:
 
     Paths lose their folders, which may be named after people.
     """
-    _check_target(out)
+    check_output(out, "--report", "report", [b'"checks"'])
+    out.parent.mkdir(parents=True, exist_ok=True)
     found: dict[str, Any] = asdict(diagnosis) | {"bundle": None, "forms": []}
     found["versions"]["edgebio"] = metadata.version("edgebio")
     # With a package that does not load, that is the finding, and nothing could be built.
@@ -39,13 +39,6 @@ def write_report(diagnosis: Diagnosis, root: Path, out: Path) -> dict[str, Any]:
         found[key] = _without_folders(found[key], names)
     write_atomic(out, json.dumps(found, indent=2).encode() + b"\n")
     return found
-
-
-def _check_target(out: Path) -> None:
-    """Before the builds, which take minutes. Only an earlier report is replaced."""
-    if out.exists() and not (out.is_file() and b'"checks"' in out.read_bytes()):
-        raise InputError(f"{out} exists and is not a report. Choose another --report")
-    out.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _without_folders(item: Any, names: dict[str, str]) -> Any:

@@ -17,7 +17,7 @@ def triton_version() -> str:
         return metadata.version("triton")
     except metadata.PackageNotFoundError:
         raise MissingError(
-            "the GPU kernels need Triton. In the edgebio checkout, run: pip install '.[export]'"
+            "the GPU kernels need Triton. In the edgebio checkout, run: pip install '.[onnx]'"
         ) from None
 
 

@@ -110,7 +110,7 @@ class Panel:
         """Tell the panel of a match, or deny it if that cannot be done."""
         try:
             if not decision.card:
-                raise InputError("this person has no card. Run: edgebio gallery set-card")
+                raise InputError("this person has no card. Give them one with gallery set-card")
             decision.card.wiegand(self._bus.wiegand)
             if not self.online:
                 raise InputError("the panel is not polling, or has another key")

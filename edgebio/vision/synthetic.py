@@ -1,4 +1,4 @@
-"""Drawn people: for the demo, the reference inputs and benchmarks. None of them is real."""
+"""Synthetic people: for the demo, the reference inputs and benchmarks. None of them is real."""
 
 from functools import lru_cache
 from pathlib import Path

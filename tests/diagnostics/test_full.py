@@ -82,5 +82,5 @@ def test_tensorrt_rtx_builds_and_runs_nothing(foreign, tmp_path):
 
 
 def test_another_file_is_not_overwritten(foreign):
-    with pytest.raises(InputError, match="is not a report"):
+    with pytest.raises(InputError, match="is not an edgebio report"):
         write_report(HEALTHY, foreign.root, foreign.root / "manifest.json")
