@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.subjects import drawn_people
+from benchmarks.subjects import synthetic_people
 from benchmarks.timing import Cost, Row, command_cost, race
 
 
@@ -29,7 +29,7 @@ def costs() -> Iterator[Cost]:
             command = (
                 "train",
                 "cs-vit",
-                drawn_people(people, 10),
+                synthetic_people(people, 10),
                 "--out",
                 run,
                 "--steps",

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.subjects import drawn_people, subject
+from benchmarks.subjects import subject, synthetic_people
 from benchmarks.timing import Cost, Row, command_cost, race
 from edgebio.access.door import Door
 from edgebio.files import cache_folder
@@ -140,7 +140,7 @@ def cold_row(bundle: Path, picture: Path) -> Row:
 def gallery_costs(bundle: Path) -> Iterator[Cost]:
     for people in (1000, 10_000):
         with crowded_door(bundle) as door:
-            enroll = "enroll", door.pipeline.bundle.root, drawn_people(people, 1, seed=5)
+            enroll = "enroll", door.pipeline.bundle.root, synthetic_people(people, 1, seed=5)
             yield command_cost(
                 "enroll", f"{people:,} people", *enroll, "--gallery", door.gallery.path
             )

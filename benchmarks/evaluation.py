@@ -10,7 +10,7 @@ from time import process_time
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from benchmarks.subjects import drawn_people, subject
+from benchmarks.subjects import subject, synthetic_people
 from benchmarks.timing import Cost, Row, command_cost
 from edgebio.arrays import Array, unit
 from edgebio.evaluation.metrics import Trials
@@ -41,7 +41,7 @@ def costs() -> Iterator[Cost]:
     with TemporaryDirectory() as folder:
         bundle = shutil.copytree(subject("cs-vit", "small").bundle, Path(folder, "bundle"))
         for people in PEOPLE:
-            size, data = f"{people * EACH:,} images", drawn_people(people, EACH)
+            size, data = f"{people * EACH:,} images", synthetic_people(people, EACH)
             command = "evaluate", bundle, data, "--device", "cpu"
             yield command_cost("evaluate --report", size, *command, "--report", f"{folder}/r.html")
             yield command_cost("evaluate --set-threshold", size, *command, "--set-threshold")

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.subjects import Subject, drawn_people, subject
+from benchmarks.subjects import Subject, subject, synthetic_people
 from benchmarks.timing import Cost, Row, command_cost, race
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL
@@ -40,5 +40,5 @@ def costs() -> Iterator[Cost]:
     for people in (30, 300):
         with TemporaryDirectory() as folder:
             bundle = shutil.copytree(subject("cs-vit", "small").bundle, Path(folder, "bundle"))
-            size, data = f"{8 * people:,} images", drawn_people(people, 8)
+            size, data = f"{8 * people:,} images", synthetic_people(people, 8)
             yield command_cost("calibrate, CS-ViT small", size, "calibrate", bundle, data)

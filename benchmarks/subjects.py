@@ -1,7 +1,7 @@
 """The models that the benchmarks time: briefly trained, calibrated, and cached.
 
 Training matters to speed only through the accuracy gate, which decides what may run in INT8. With
-`EDGEBIO_TEST_DATA` the faces are real (London to train, ORL to calibrate), and otherwise drawn.
+`EDGEBIO_TEST_DATA` the faces are real (London to train, ORL to calibrate), and otherwise synthetic.
 """
 
 import os
@@ -27,7 +27,7 @@ class Subject:
     """People that it was not trained on."""
 
 
-def drawn_people(people: int, samples: int, seed: int = 0) -> Path:
+def synthetic_people(people: int, samples: int, seed: int = 0) -> Path:
     """A cached `DATA` folder."""
     folder = cache_folder("benchmarks") / f"people-{people}x{samples}-{seed}"
     if not (folder / "eyes.csv").is_file():
@@ -38,9 +38,9 @@ def drawn_people(people: int, samples: int, seed: int = 0) -> Path:
 def subject(kind: str, preset: str) -> Subject:
     """Delete the `benchmarks` folder in the cache after changing training or export."""
     real = os.environ.get("EDGEBIO_TEST_DATA")
-    known = Path(real, "london") if real else drawn_people(100, 2, seed=1)
-    data = Path(real, "orl") if real else drawn_people(40, 10)
-    home = cache_folder("benchmarks") / f"{kind}-{preset}-{'real' if real else 'drawn'}"
+    known = Path(real, "london") if real else synthetic_people(100, 2, seed=1)
+    data = Path(real, "orl") if real else synthetic_people(40, 10)
+    home = cache_folder("benchmarks") / f"{kind}-{preset}-{'real' if real else 'synthetic'}"
     run, bundle = home / "run", home / "bundle"
     if not run.exists():
         brief: dict[str, object] = {"classifier": {"steps": 200, "batch_size": 16}}

@@ -21,6 +21,10 @@ def blocks(page):
 
 @pytest.fixture(scope="module")
 def demo(made_once, cli):
+    """`EDGEBIO_TEST_DEMO` names one that is already made, with its `--json` output beside it."""
+    if made := os.environ.get("EDGEBIO_TEST_DEMO"):
+        return Path(made)
+
     def make(folder):
         offline = {name: value for name, value in os.environ.items() if name != "EDGEBIO_DETECTOR"}
         done = cli("demo", "--out", folder, "--json", env=offline)

@@ -47,9 +47,10 @@ def test_a_flat_folder_enrols_and_nobody_is_dropped(cli, cs_vit_bundle, people, 
 
 def test_one_persons_folder_is_not_taken_for_everyones(cli, cs_vit_bundle, people, tmp_path):
     bundle, gallery = calibrated(cs_vit_bundle, tmp_path / "b"), ["--gallery", tmp_path / "g.db"]
-    (tmp_path / "Ada").mkdir()
-    for file in people.glob("person-01/*.png"):
-        (tmp_path / "Ada" / file.name).symlink_to(file)
+    shutil.copytree(people / "person-01", tmp_path / "Ada", ignore=shutil.ignore_patterns("clip"))
+    header, *rows = (people / "eyes.csv").read_text().splitlines()
+    own = (row.removeprefix("person-01/") for row in rows if row.startswith("person-01/"))
+    (tmp_path / "Ada/eyes.csv").write_text("\n".join([header, *own]))
     done = cli("enroll", bundle, tmp_path / "Ada", *gallery)
     assert (done.returncode, "show one person" in done.stderr) == (2, True)
 

@@ -7,6 +7,7 @@ import pytest
 from edgebio.bundle.folder import Bundle, new_bundle
 from edgebio.bundle.manifest import Manifest
 from edgebio.errors import InputError, MissingError
+from edgebio.kernels import compiler
 from edgebio.kernels.compiler import compile_kernels, obstacle
 from edgebio.kernels.preprocess import preprocess_launches
 from edgebio.kernels.store import SHIPPED, lacks_thor, load_kernel, put_kernels
@@ -56,6 +57,8 @@ def test_a_bundle_says_when_it_has_nothing_for_thor(tmp_path, monkeypatch):
     compile_kernels([(LAUNCH, 87)])
     monkeypatch.delenv("TRITON_PTXAS_BLACKWELL_PATH", raising=False)
     monkeypatch.setattr(metadata, "version", lambda name: "3.6.0")
+    monkeypatch.delitem(compiler._BOARD_ASSEMBLERS, compiler.THOR)
+    monkeypatch.setattr(compiler, "_install", lambda sm: "")
     bundle = bundle_in(tmp_path)
     assert lacks_thor(bundle)
     assert not bundle.manifest.notes, "every later command would repeat a note"
