@@ -61,7 +61,8 @@ def costs() -> Iterator[Cost]:
         yield command_cost("export sface", "weights at hand", "export", "sface", "--out", bundle)
         london = shutil.copytree(Path(data, "london"), Path(folder, "london"))
         (london / "eyes.csv").unlink()
-        yield command_cost("enroll, sface", "204 photographs", "enroll", bundle, london, *gallery)
+        enroll = "enroll", bundle, london, "--allow-lookalike", *gallery
+        yield command_cost("enroll, sface", "204 photographs", *enroll)
         probe = london / "001" / "neutral.jpg"
         yield command_cost(
             "verify, sface", "a cold start", "verify", bundle, "001", probe, *gallery

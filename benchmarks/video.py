@@ -67,7 +67,8 @@ def _frame_to_decision(kind: str, preset: str, frames: list[Array]) -> Row:
         ) as door,
     ):
         door.enroll("speaker", frames[0])
-        assert all(door.verify("speaker", attempt).score is not None for attempt in attempts)
+        reasons = {door.verify("speaker", attempt).reason for attempt in attempts}
+        assert reasons <= {"match", "no match"}, reasons
         rivals = {
             "ours": lambda: [door.verify("speaker", attempt) for attempt in attempts],
             "stock": lambda: [
