@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from time import process_time
 
 import cv2
 import numpy as np
@@ -87,20 +86,10 @@ def run(door: Door, clips: Sequence[Clip], count: int = 20, stay: int = 36) -> l
     return results
 
 
-def idle_ms(door: Door, frames: int = 1500) -> float:
-    """The processor time for one 720p frame of an empty scene with sensor noise."""
-    noise, arrivals = np.random.default_rng(0), Arrivals(door)
-    empty = [noise.normal(120, 3, (720, 1280, 3)).astype(np.uint8) for _ in range(8)]
-    start = process_time()
-    for index in range(frames):
-        assert arrivals.add(empty[index % len(empty)], index / RATE) is None
-    return (process_time() - start) / frames * 1000
-
-
 def main(bundle: Path, grid: Path) -> None:
     clips = [list(read_video(file)) for file in sorted(grid.glob("*.mpg"))]
     with TemporaryDirectory() as folder, Door.open(bundle, Path(folder, "people.db")) as door:
-        results, idle = run(door, clips), idle_ms(door)
+        results = run(door, clips)
     for number, arrival in enumerate(results):
         if not arrival.is_right:
             print(f"arrival {number}, of {arrival.expected or 'a stranger'}: {arrival.decisions}")
@@ -108,7 +97,6 @@ def main(bundle: Path, grid: Path) -> None:
     delays = [arrival.delay_ms for arrival in results if arrival.delay_ms is not None]
     print(f"{right} of {len(results)} arrivals got one decision, and the right one")
     print(f"from the first usable frame: median {median(delays):.0f} ms, most {max(delays):.0f} ms")
-    print(f"an empty scene: {idle:.2f} ms of processor time for each 720p frame")
     raise typer.Exit(int(right < len(results) or median(delays) > 300))
 
 
