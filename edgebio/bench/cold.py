@@ -13,7 +13,9 @@ from edgebio.runtime.pipeline import Pipeline
 
 def cold_start(like: Pipeline, given: InputFrame | None) -> tuple[float, float]:
     """Milliseconds from starting Python to the first embedding, and the peak resident megabytes."""
-    options = {"backend": like.backend.name, "precision": like.backend.precision}
+    device, name = like.backend.device, like.backend.name
+    options = {"device": device, "precision": like.backend.precision}
+    options |= {"backend": name} if device == "cuda" else {}
     start = monotonic()
     first, peak_mb = isolated("the cold start", _serve, like.bundle.root, options, given)
     return (first - start) * 1e3, peak_mb

@@ -17,6 +17,7 @@ from edgebio.bundle.manifest import (
     FORMAT,
     MODEL,
     Attention,
+    CpuRuntime,
     Graph,
     Manifest,
     Network,
@@ -213,7 +214,7 @@ class Draft(Bundle):
     def drop_network(self, name: str, keep: str = "") -> None:
         """Remove a network, if it is there, with its files except `keep`."""
         if old := self.manifest.networks.get(name):
-            gone = {old.reference, old.cpu_file, *(graph.file for graph in old.graphs)} - {keep}
+            gone = {old.reference}.union(*(graph.files for graph in old.graphs)) - {keep}
             self.update(
                 files={f: h for f, h in self.manifest.files.items() if f not in gone},
                 networks={n: net for n, net in self.manifest.networks.items() if n != name},
@@ -230,14 +231,18 @@ class Draft(Bundle):
         attention: Attention,
         content: bytes,
         tolerance: float,
+        cpu_runtime: CpuRuntime = "onnxruntime",
+        cpu_form: bytes | None = None,
     ) -> None:
         """Add or replace one form of a network."""
         self.drop_graph(network, precision, attention)
         stem = f"{network}-{attention}-{precision}"
-        digest = hashlib.sha256(content).hexdigest()[:12]
-        file = MODEL_FILE if stem == "model-portable-fp32" else f"graphs/{stem}-{digest}.onnx"
+        file = MODEL_FILE if stem == "model-portable-fp32" else _graph_file(stem, content)
         self.put_file(file, content)
-        added = Graph(precision, attention, file, tolerance)
+        cpu_file = None
+        if cpu_form:
+            self.put_file(cpu_file := _graph_file(f"{network}-cpu-{precision}", cpu_form), cpu_form)
+        added = Graph(precision, attention, file, tolerance, cpu_runtime, cpu_file)
         self._set_graphs(network, (*self.manifest.networks[network].graphs, added))
 
     def drop_graph(self, network: str, precision: Precision, attention: Attention) -> None:
@@ -245,7 +250,7 @@ class Draft(Bundle):
         if old := self.find_graph(network, precision, attention):
             graphs = self.manifest.networks[network].graphs
             self._set_graphs(network, tuple(graph for graph in graphs if graph != old))
-            self.update(files={f: h for f, h in self.manifest.files.items() if f != old.file})
+            self.update(files={f: h for f, h in self.manifest.files.items() if f not in old.files})
 
     def commit(self) -> None:
         """Write the manifest. `Bundle.edit` and `new_bundle` call this."""
@@ -264,6 +269,10 @@ def new_bundle(root: Path, manifest: Manifest) -> Iterator[Draft]:
         draft = Draft(folder, manifest)
         yield draft
         draft.commit()
+
+
+def _graph_file(stem: str, content: bytes) -> str:
+    return f"graphs/{stem}-{hashlib.sha256(content).hexdigest()[:12]}.onnx"
 
 
 def _checksum(stored: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ Role = Literal["embedder", "detector", "liveness", "aggregator", "raw"]
 
 Precision = Literal["fp32", "fp16", "int8"]
 Attention = Literal["portable", "plugin"]
+CpuRuntime = Literal["onnxruntime", "openvino"]
 
 MODEL = "model"
 """The main network. As an embedder: `crops` (1 x its face input's shape) to `embedding`."""
@@ -54,6 +55,14 @@ class Graph(Record, frozen=True):
     file: str
     tolerance: float
     """The relative error from the reference outputs that the self-test allows."""
+    cpu_runtime: CpuRuntime = "onnxruntime"
+    """The faster one for this graph."""
+    cpu_file: str | None = None
+    """An INT8 graph in the form that this runtime has integer kernels for."""
+
+    @property
+    def files(self) -> set[str]:
+        return {self.file, self.cpu_file or self.file}
 
 
 class Readout(Record, frozen=True):
@@ -76,8 +85,6 @@ class Network(Record, frozen=True):
     """How a face becomes the input, for a network that looks at one."""
     threads: int | None = None
     """The most CPU threads that pay, where the operators are too short to share."""
-    cpu_file: str | None = None
-    """The portable FP32 graph in a form that is faster on a CPU, if there is one."""
     readout: Readout | None = None
 
 

@@ -29,6 +29,7 @@ from edgebio.calibration.quantise import Quantised, quantise, why_not_int8
 from edgebio.calibration.recipe import Recipe
 from edgebio.errors import CheckError, InputError
 from edgebio.graph.precision.fallback import fp16_with_fallback, load_graph
+from edgebio.graph.session import cpu_form
 from edgebio.progress import log
 from edgebio.runtime.pipeline import Pipeline
 
@@ -54,7 +55,7 @@ def calibrate(
         import_module("edgebio.graph.plugin.publish")
     with (
         opened.edit() as draft,
-        Pipeline.load(draft, backend="onnxruntime", precision="fp32") as reference,
+        Pipeline.load(draft, device="cpu", precision="fp32") as reference,
     ):
         source = Source(reference, data)
         cutoff = source.cutoff()
@@ -198,9 +199,8 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
     for network in gated_networks(draft):
         draft.drop_graph(network, "int8", "portable")
         if made := done.get(network):
-            draft.put_graph(
-                network, "int8", "portable", made.model.SerializeToString(), made.tolerance
-            )
+            content, (form, runtime) = made.model.SerializeToString(), cpu_form(made.model)
+            draft.put_graph(network, "int8", "portable", content, made.tolerance, runtime, form)
             if made.references:
                 _replace_references(draft, network, made.references)
     _derive_plugin(draft, "int8")

@@ -23,6 +23,7 @@ from edgebio.bundle.selftest import (
 from edgebio.calibration.graphs import OPENERS
 from edgebio.calibration.recipe import Recipe
 from edgebio.errors import CheckError
+from edgebio.graph.precision.equalise import equalise
 from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.graph.precision.fallback import check_fp16, ranking_cases, shortest_prefix
 from edgebio.graph.precision.int8 import measured_tensors, to_int8
@@ -73,7 +74,8 @@ def quantise(
     layers = quantisable_layers(half)
     log.info("Measuring the %s's activations on %d samples", network, len(cases))
     samples = [inputs for inputs, _ in cases]
-    limits = clip_limits(half, measured_tensors(layers), samples, recipe.method, recipe.percentile)
+    even = equalise(half, samples)
+    limits = clip_limits(even, measured_tensors(layers), samples, recipe.method, recipe.percentile)
     verdicts: list[GateResult] = []
 
     metric = ErrorMetric([outputs for _, outputs in cases])
@@ -81,7 +83,7 @@ def quantise(
 
     def attempt(in_float: Sequence[Layer], room: float = 1) -> Quantised | None:
         kept = [layer for layer in layers if layer not in in_float]
-        model = to_int8(half, kept, {name: room * limit for name, limit in limits.items()})
+        model = to_int8(even, kept, {name: room * limit for name, limit in limits.items()})
         verdicts.append(judge(model))
         if raw and verdicts[-1].passed:
             verdicts[-1] = _with_own_samples(verdicts[-1], model, cases, metric)
@@ -113,9 +115,10 @@ def quantise(
             return whole
     few, harm = ranking_cases(cases), {}
     for layer in track(layers, f"Ranking the {network}'s layers by sensitivity"):
-        run = OPENERS[verdicts[0].ran_on](to_int8(half, [layer], limits))
+        run = OPENERS[verdicts[0].ran_on](to_int8(even, [layer], limits))
         harm[layer] = sum(1 - metric.cosine(run(inputs), exact) for inputs, exact in few)
-    ranked = sorted(layers, key=harm.__getitem__, reverse=True)
+    # For its work, so that the cheap layers go first and most of the work stays in INT8.
+    ranked = sorted(layers, key=lambda layer: -harm[layer] / max(1, layer.multiply_adds))
     if partly := shortest_prefix(ranked, len(layers) - 1, attempt):
         return partly
     cause = "; ".join(verdicts[-1].misses) or "it fails the self-test on the reference inputs"

@@ -14,7 +14,7 @@ class Recipe(Record, frozen=True):
     """`calibration/default.toml` explains each setting."""
 
     method: Method = "percentile"
-    percentile: Annotated[float, Meta(gt=0, le=100)] = 99.99
+    percentile: Annotated[float, Meta(gt=0, le=100)] = 99.999
     scale_samples: Annotated[int, Meta(ge=1, le=10_000)] = 128
     gate_samples: Annotated[int, Meta(ge=16, le=MOST_SAMPLES)] = GATE_SAMPLES
     fp16: Budget = BUDGETS["fp16"]

@@ -40,7 +40,7 @@ def revalidate(draft: Draft, samples: Sequence[Sample]) -> list[str]:
     notes = [on_board] if any(engine.gate for engine in list_engines(draft)) else []
     lower: list[Precision] = ["fp16", "int8"]
     budgets = {p: stored_budget(draft, p) for p in lower if draft.find_graph(MODEL, p)}
-    with Pipeline.load(draft, backend="onnxruntime", precision="fp32") as reference:
+    with Pipeline.load(draft, device="cpu", precision="fp32") as reference:
         source = Source(reference, samples)
         try:
             group, unseen = source.for_gate(stored_cutoff(draft), budgets=budgets.values()), True

@@ -29,6 +29,7 @@ from edgebio.evaluation.result import TITLES, Evaluation, Failed, Protocol
 from edgebio.evaluation.summary import accuracy, shortlist_loss, summarise
 from edgebio.evaluation.threshold import check_rate, find_thresholds
 from edgebio.files import check_output, write_atomic
+from edgebio.hardware.gpu import find_gpu
 from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.runtime.select import DeviceName
@@ -82,6 +83,9 @@ def evaluate(
             raise InputError(f"{report} cannot be written. Give --report another file name")
         check_output(report, "--report", "report", [b"<title>edgebio evaluation</title>"])
 
+    if store and not precision and (device == "cpu" or not find_gpu()):
+        # Not INT8, which the gate may withdraw at the very threshold that it led to.
+        precision = "fp32"
     with Pipeline.load(bundle, device=device, precision=precision, threads=1) as pipeline:
         embedded = embed_samples(pipeline, samples, keep_poor)
         _check_acquired(data, embedded)

@@ -8,9 +8,9 @@ from edgebio.bundle.folder import Draft
 from edgebio.bundle.manifest import Network, Role
 from edgebio.bundle.selftest import TOLERANCE, Case, check_cases, pack_cases
 from edgebio.errors import InputError
+from edgebio.graph.cpu_runtime import fp32_runtime
 from edgebio.graph.lowering.shapes import interface
 from edgebio.graph.precision.fallback import add_fp16
-from edgebio.graph.prelu import prelu_as_convolutions
 from edgebio.graph.references import with_contrast
 from edgebio.graph.session import open_session
 from edgebio.kernels.face import put_face_kernels
@@ -41,12 +41,8 @@ def add_network(
     reference = draft.put_beside(f"reference/{name}.npz", pack_cases(telling))
     draft.drop_network(name, keep=reference)
     inputs, outputs = interface(model.graph.input), interface(model.graph.output)
-    cpu_file = None
-    if (for_cpu := prelu_as_convolutions(model)) is not model:
-        cpu_file = draft.put_beside(f"graphs/{name}-cpu.onnx", for_cpu.SerializeToString())
-    described = Network(role, inputs, outputs, reference, (), face_input, threads, cpu_file)
-    draft.put_network(name, described)
-    draft.put_graph(name, "fp32", "portable", content, TOLERANCE["fp32"])
+    draft.put_network(name, Network(role, inputs, outputs, reference, (), face_input, threads))
+    draft.put_graph(name, "fp32", "portable", content, TOLERANCE["fp32"], fp32_runtime(model))
     add_fp16(draft, name)
     if face_input:
         put_face_kernels(draft, name, face_input)

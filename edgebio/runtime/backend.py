@@ -16,7 +16,7 @@ class Backend(Protocol):
     """
 
     name: str
-    """`tensorrt`, `torch` or `onnxruntime`."""
+    """`tensorrt`, `torch`, or the runtime of a CPU's main network: `onnxruntime` or `openvino`."""
     device: str
     """`cuda` or `cpu`."""
     precision: Precision

@@ -1,13 +1,14 @@
-"""ONNX Runtime on the CPU: the backend that runs everywhere, and the reference."""
+"""The backend that runs everywhere, and the reference. Each network gets its faster runtime."""
 
 import threading
 from time import perf_counter
 
 from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import MODEL, Attention, Precision
+from edgebio.bundle.manifest import MODEL, Attention, CpuRuntime, Precision
 from edgebio.bundle.selftest import Inference, Tensors, self_test
 from edgebio.errors import InputError
+from edgebio.graph.openvino_session import has_openvino
 from edgebio.graph.session import open_graph
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
@@ -18,12 +19,20 @@ from edgebio.vision.frame import Frame
 class CpuBackend:
     """Opens each helper network on first use, since a still with known eye points needs none."""
 
-    name = "onnxruntime"
     device = "cpu"
     attention: Attention = "portable"
 
-    def __init__(self, bundle: Bundle, precision: Precision, threads: int | None = None) -> None:
-        self.precision = precision
+    def __init__(
+        self,
+        bundle: Bundle,
+        precision: Precision | None = None,
+        threads: int | None = None,
+        runtime: CpuRuntime | None = None,
+    ) -> None:
+        """With a `runtime`, every network runs in that one."""
+        self._runtime = runtime or (None if has_openvino() else "onnxruntime")
+        self.precision = precision = precision or self._fastest_precision(bundle)
+        self.name: str = self._runtime or bundle.graph(MODEL, precision).cpu_runtime
         self._bundle = bundle
         self._threads = threads or bundle.manifest.networks[MODEL].threads
         self._opening = threading.Lock()
@@ -59,9 +68,15 @@ class CpuBackend:
     def close(self) -> None:
         self._sessions.clear()
 
+    def _fastest_precision(self, bundle: Bundle) -> Precision:
+        """INT8 for faces, if the gate passed it and its own runtime is here. FP16 gains nothing."""
+        graph = bundle.find_graph(MODEL, "int8") if bundle.takes_faces else None
+        ready = graph and graph.cpu_file and self._runtime in (None, graph.cpu_runtime)
+        return "int8" if ready else "fp32"
+
     def _open(self, network: str, precision: Precision) -> Inference:
         graph = self._bundle.graph(network, precision)
-        session = open_graph(self._bundle, network, precision, self._threads)
+        session = open_graph(self._bundle, network, precision, self._threads, self._runtime)
         self_test(self._bundle, network, session, graph.tolerance)
         return session
 

@@ -44,7 +44,10 @@ class Pipeline:
         precision: Precision | None = None,
         threads: int | None = None,
     ) -> "Pipeline":
-        """Open a bundle and run its self-test. Precision is FP16 on a GPU and FP32 on a CPU."""
+        """Open a bundle and run its self-test.
+
+        Precision is FP16 on a GPU. On a CPU it is FP32, or INT8 for a face model that was gated.
+        """
         opened = Bundle.open(bundle)
         return cls(opened, open_backend(opened, backend, device, precision, threads))
 

@@ -58,7 +58,9 @@ def open_backend(
             log.warning("Running on the CPU: %s", found)
         elif found:
             return found
-    return CpuBackend(bundle, precision or "fp32", threads)
+    return CpuBackend(
+        bundle, precision, threads, "onnxruntime" if backend == "onnxruntime" else None
+    )
 
 
 def _open_any(bundle: Bundle, gpu: Gpu, precision: Precision | None) -> Backend | str:

@@ -4,7 +4,6 @@ import shutil
 
 import cv2
 import numpy as np
-import onnx
 import pytest
 import torch
 
@@ -12,7 +11,6 @@ from edgebio import InputError, Pipeline
 from edgebio.arrays import unit
 from edgebio.evaluation.evaluate import evaluate
 from edgebio.export.model import export
-from edgebio.graph.session import open_session
 from edgebio.vision.synthetic import render
 
 
@@ -135,14 +133,6 @@ def test_a_wrong_description_is_named(arcface, description, cause, tmp_path):
     with pytest.raises(InputError, match=cause.replace("<n>", r"<\w+>")):
         export(arcface, tmp_path / "bundle", face=toml)
     assert not (tmp_path / "bundle").exists()
-
-
-def test_the_cpu_form_has_no_prelu_and_the_same_results(arcface, tmp_path):
-    bundle = export(arcface, tmp_path / "b", face="arcface")
-    files = bundle.path("model.onnx"), bundle.path(bundle.manifest.networks["model"].cpu_file)
-    given = {"crops": np.random.default_rng(0).normal(size=(1, 3, 112, 112)).astype(np.float32)}
-    assert ["PRelu" in {n.op_type for n in onnx.load(f).graph.node} for f in files] == [True, False]
-    np.testing.assert_allclose(*(open_session(f)(given)["embedding"] for f in files), atol=1e-5)
 
 
 def test_evaluate_says_when_the_description_is_wrong(shared_data, detector, tmp_path):

@@ -11,13 +11,15 @@ from onnx.reference import ReferenceEvaluator
 
 from edgebio.bundle.selftest import relative_error
 from edgebio.graph.edit import Builder
+from edgebio.graph.precision.activations import channel_peaks
 from edgebio.graph.precision.block_list import fp32_block_list
+from edgebio.graph.precision.equalise import equalise
 from edgebio.graph.precision.fp16 import to_fp16
 from edgebio.graph.precision.int8 import measured_tensors, to_int8
-from edgebio.graph.precision.integer import integer_kernels
+from edgebio.graph.precision.integer import CPU_RUNTIME, integer_kernels
 from edgebio.graph.precision.layers import quantisable_layers
 from edgebio.graph.precision.scales import clip_limits
-from edgebio.graph.session import open_integer, open_rounded
+from edgebio.graph.session import cpu_form, open_integer, open_rounded, open_session
 from tests.graph.precision_models import feeds, parse, residual_network, run, tensors
 
 IMAGES = feeds((1, 3, 16, 16), 9)
@@ -31,6 +33,14 @@ def quantised(model, samples, spared=(), *, half=True):
     result = to_int8(model, layers, limits)
     onnx.checker.check_model(result, full_check=True)
     return result
+
+
+def for_runtime(model, runtime):
+    """With None, as format 1 stored it."""
+    notes = {entry.key: entry.value for entry in model.metadata_props} | {CPU_RUNTIME: runtime}
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    onnx.helper.set_model_props(copy, {key: value for key, value in notes.items() if value})
+    return copy
 
 
 def test_pairs_follow_tensorrt_rules():
@@ -70,11 +80,50 @@ NAMES = ["stem", "first", "second", "projection", "depthwise", "pointwise"]
 def test_any_mix_of_layers_stays_near_fp32(seed, spared):
     model = residual_network(seed)
     int8, exact = quantised(model, IMAGES[1:], spared), run(model)(IMAGES[0])
-    found = open_integer(int8)(IMAGES[0])
-    assert 0 < relative_error(found, exact) < 0.03
     assert 0 < relative_error(open_rounded(int8)(IMAGES[0]), exact) < 0.03
-    unsigned = run(integer_kernels(int8, unsigned=True))(IMAGES[0])
-    assert relative_error(unsigned, found) < 0.01
+    for runtime in ("openvino", "onnxruntime", None):
+        assert 0 < relative_error(open_integer(for_runtime(int8, runtime))(IMAGES[0]), exact) < 0.03
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime", None])
+def test_no_cpu_overflows_on_the_largest_products(runtime):
+    graph = Builder()
+    graph.op("Conv", graph.op("Relu", "x"), np.ones((16, 64, 1, 1)), name="y")
+    model = graph.model({"x": (1, 64, 4, 4)}, {"y": (1, 16, 4, 4)})
+    ones = {"x": np.ones((1, 64, 4, 4), np.float32)}
+    found = open_integer(for_runtime(quantised(model, [ones]), runtime))(ones)
+    np.testing.assert_allclose(found["y"], 64, rtol=0.01)
+
+
+def test_openvino_computes_what_its_pairs_mean():
+    form, runtime = cpu_form(for_runtime(quantised(residual_network(), IMAGES), "openvino"))
+    model = onnx.load_from_string(form)
+    [expected] = ReferenceEvaluator(model).run(None, IMAGES[0])
+    assert relative_error(open_session(form, 1, runtime)(IMAGES[0]), {"y": expected}) < 2e-3
+    rounded = {n.output[0] for n in model.graph.node if n.op_type == "DequantizeLinear"}
+    in_float = [n for n in model.graph.node if n.op_type == "Conv" and n.input[1] not in rounded]
+    assert [node.output[0] for node in in_float] == ["stem", "depthwise"]
+
+
+@given(
+    st.integers(0, 99), st.sampled_from(["Relu", "PRelu", "Sigmoid"]), st.sampled_from([1, 2, 8])
+)
+def test_equalising_keeps_the_function_and_evens_the_channels(seed, activation, groups):
+    rng, graph = np.random.default_rng(seed), Builder()
+    loudness = np.logspace(-1, 0, 8).reshape(8, 1, 1, 1)
+    first = graph.op("Conv", "x", rng.normal(size=(8, 3, 3, 3)) * loudness, rng.normal(0, 0.1, 8))
+    slopes = [rng.normal(size=(8, 1, 1))] if activation == "PRelu" else []
+    between = graph.op(activation, first, *slopes, name="between")
+    graph.op("Conv", between, rng.normal(size=(8, 8 // groups, 1, 1)), group=groups, name="y")
+    model = graph.model({"x": (1, 3, 16, 16)}, {"y": (1, 8, 14, 14)})
+    even = equalise(model, IMAGES)
+    assert relative_error(run(even)(IMAGES[0]), run(model)(IMAGES[0])) < 1e-5
+    [before], [after] = (channel_peaks(each, IMAGES, {"between": 4}) for each in (model, even))
+    assert after.max() <= before.max() * 1.0001
+    if activation == "Sigmoid" or groups == 2:
+        assert even == model
+    else:
+        assert after.min() / after.max() > (0.999 if groups == 8 else before.min() / before.max())
 
 
 @pytest.mark.parametrize("bias", [(), (8,), (4, 8), (3, 4, 8), None])
@@ -92,8 +141,9 @@ def test_integer_products_equal_onnx_reference(kind, bias):
     [inputs] = feeds((4, 16), 1)
     int8 = quantised(model, [inputs], half=False)
     [expected] = ReferenceEvaluator(int8).run(None, inputs)
-    for opened in (open_integer(int8), open_rounded(int8)):
+    for opened in (open_integer(for_runtime(int8, None)), open_rounded(int8)):
         np.testing.assert_allclose(opened(inputs)["y"], expected, atol=1e-4, rtol=1e-4)
+    assert 0 < relative_error(open_integer(int8)(inputs), {"y": expected}) < 0.03
 
 
 def test_faint_and_dead_channels_keep_a_scale_with_a_reciprocal():

@@ -8,8 +8,9 @@ import onnx
 import onnx_ir as ir
 
 from edgebio.arrays import Array
+from edgebio.graph.cpu_runtime import int8_runtime
 from edgebio.graph.edit import initializer, key, new_node, operands, serialise
-from edgebio.graph.precision.integer import LEVELS, OUTPUT_LIMITS
+from edgebio.graph.precision.integer import CPU_RUNTIME, LEVELS, OUTPUT_LIMITS
 from edgebio.graph.precision.layers import Layer
 
 
@@ -56,6 +57,7 @@ def to_int8(
             quantise(node, [value.name for value in operands(node)].index(skip))
     outputs = {layer.name: limits[layer.name] for layer in layers if layer.convolution}
     parsed.metadata_props[OUTPUT_LIMITS] = json.dumps(outputs)
+    parsed.metadata_props[CPU_RUNTIME] = int8_runtime(model)
     return serialise(parsed)
 
 

@@ -3,7 +3,7 @@
 Q/DQ is placed for TensorRT, whose kernels can end in float. ONNX Runtime's integer convolution
 cannot, and its fast kernels want unsigned activations.
 
-This runs whenever a CPU loads an INT8 graph, so it avoids onnx-ir, which is slow to import.
+A bundle of format 1 has no CPU form, so this runs at each load and avoids onnx-ir's slow import.
 """
 
 import json
@@ -20,8 +20,15 @@ from edgebio.graph.precision.rounding import widen
 
 LEVELS = 127
 
+CPU_LEVELS = 63
+"""Of a weight. Without VNNI an x86 CPU adds two uint8 x int8 products in 16 bits, which 8-bit
+weights would overflow. With 7 bits, every CPU gives the result that the gate saw."""
+
 OUTPUT_LIMITS = "edgebio.output_limits"
 """The metadata key of each INT8 convolution's output range, which only a CPU needs."""
+
+CPU_RUNTIME = "edgebio.cpu_runtime"
+"""The metadata key of the runtime whose form of this graph the gate judged."""
 
 _RUNTIME = "com.microsoft"
 
@@ -34,13 +41,30 @@ class _Bytes(NamedTuple):
     zero: str
 
 
-def integer_kernels(model: onnx.ModelProto, *, unsigned: bool = False) -> onnx.ModelProto:
-    """The result of `to_int8` with integer kernels for its layers, and FP32 for the rest.
+def cpu_runtime(model: onnx.ModelProto) -> str | None:
+    """See `CPU_RUNTIME`. A graph that names none was gated with 8-bit weights, and keeps them."""
+    return next((entry.value for entry in model.metadata_props if entry.key == CPU_RUNTIME), None)
 
-    `unsigned` weights give the same results through slower kernels, which never saturate.
-    """
+
+def activation_grid(scale: float, *, signed: bool) -> tuple[Array, Array]:
+    """A uint8 step and zero point. With no negative values, 255 finer steps cover INT8's 127."""
+    step = max(scale, 1e-20) * (1 if signed else LEVELS / 255)
+    return np.array(step, np.float32), np.array(128 * signed, np.uint8)
+
+
+def weight_levels(
+    weight: Array, scales: Array, axis: int, most: int = CPU_LEVELS, least: Array | float = 0
+) -> tuple[Array, Array]:
+    """Levels up to `most`, and their steps of at least `least`, from the channels' INT8 scales."""
+    steps = np.maximum(scales * (LEVELS / most), least).astype(np.float32)
+    shape = [-1 if index == axis else 1 for index in range(weight.ndim)]
+    return np.rint(weight / steps.reshape(shape)).astype(np.int8), steps
+
+
+def integer_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The result of `to_int8` with integer kernels for its layers, and FP32 for the rest."""
     wide = widen(model)
-    graph, lowering = wide.graph, _Lowering(wide, unsigned)
+    graph, lowering = wide.graph, _Lowering(wide)
     for node in graph.node:
         if _key(node) not in lowering.done:
             lowering.lower(node)
@@ -77,8 +101,9 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 class _Lowering:
     """Makes every tensor in float as well as in bytes. The caller drops the unused form."""
 
-    def __init__(self, model: onnx.ModelProto, unsigned: bool) -> None:
-        self.unsigned = unsigned
+    def __init__(self, model: onnx.ModelProto) -> None:
+        # 8-bit weights go unsigned, through slower kernels that never overflow.
+        self.unsigned = cpu_runtime(model) is None
         notes = {entry.key: entry.value for entry in model.metadata_props}
         self.limits: dict[str, float] = json.loads(notes[OUTPUT_LIMITS])
         self.outputs = {output.name for output in model.graph.output}
@@ -192,12 +217,11 @@ class _Lowering:
         return self._grid(_key(quantise), float(self._array(quantise.input[1])), signed=signed)
 
     def _grid(self, name: str, scale: float, *, signed: bool) -> _Bytes:
-        """With no negative values, 255 finer steps cover the range of INT8's 127."""
-        step = max(scale, 1e-20) * (1 if signed else LEVELS / 255)
+        step, zero = activation_grid(scale, signed=signed)
         return _Bytes(
             f"{name}/bytes",
-            self._constant(f"{name}/step", np.array(step, np.float32)),
-            self._constant(f"{name}/origin", np.array(128 * signed, np.uint8)),
+            self._constant(f"{name}/step", step),
+            self._constant(f"{name}/origin", zero),
         )
 
     def _dequantise(self, form: _Bytes, name: str) -> None:
@@ -216,9 +240,8 @@ class _Lowering:
         """The levels and the channel scales of a weight behind its Q/DQ pair."""
         quantise = self.producers[self.producers[name].input[0]]
         weight, scales = map(self._array, quantise.input[:2])
-        scales = np.maximum(scales, least).astype(np.float32)
-        shape = [-1 if axis == _attributes(quantise)["axis"] else 1 for axis in range(weight.ndim)]
-        return np.rint(weight / scales.reshape(shape)).astype(np.int8), scales
+        most = LEVELS if self.unsigned else CPU_LEVELS
+        return weight_levels(weight, scales, _attributes(quantise)["axis"], most, least)
 
     def _weight_names(self, node: onnx.NodeProto, levels: Array, scales: Array) -> list[str]:
         if self.unsigned:

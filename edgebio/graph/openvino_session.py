@@ -1,0 +1,65 @@
+"""Run a convolutional network in OpenVINO, on an x86 CPU."""
+
+import os
+import platform
+import sys
+import threading
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from edgebio.bundle.selftest import Inference, Tensors
+
+_CONVERTER = "openvino.tools.ovc"
+
+
+def has_openvino() -> bool:
+    """Its Arm kernels are other ones, which no graph of ours has been checked on."""
+    return platform.machine() == "x86_64" and find_spec("openvino") is not None
+
+
+def open_openvino(model: Path | bytes, threads: int) -> Inference:
+    """A function from named inputs to named outputs. Zero threads means every core."""
+    core = _core()
+    graph = core.read_model(model)
+    names = [port.any_name for port in graph.outputs]
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        # Left alone, it computes in bfloat16 on the CPUs that have that.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+
+    def new_request() -> Any:
+        return core.compile_model(graph, "CPU", settings).create_infer_request()
+
+    # A compiled model runs one call at a time, so callers that overlap each get their own.
+    idle, cores = [new_request()], len(os.sched_getaffinity(0))
+    turns = threading.Semaphore(max(1, cores // (threads or cores)))
+
+    def run(inputs: Tensors) -> Tensors:
+        with turns:
+            try:
+                request = idle.pop()
+            except IndexError:
+                request = new_request()
+            try:
+                outputs = request.infer(dict(inputs))
+            finally:
+                idle.append(request)
+        return dict(zip(names, outputs.values(), strict=True))
+
+    return run
+
+
+@cache
+def _core() -> Any:
+    # The package imports its model converter if it can, and that reports each import to Intel.
+    blocked = sys.modules.setdefault(_CONVERTER, None) is None  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if blocked:
+            del sys.modules[_CONVERTER]
+    return openvino.Core()
