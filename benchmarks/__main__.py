@@ -26,6 +26,7 @@ MODULES = (
     "evaluation",
     "door",
     "gallery",
+    "gpu_host",
     "gpu_kernels",
     "gpu_pipeline",
 )

@@ -26,6 +26,7 @@ from edgebio.vision.locate import find_face
 from edgebio.vision.read import read_image
 from edgebio.vision.samples import list_samples
 from edgebio.vision.stream import Cropper, Stream
+from edgebio.vision.view import View
 
 CLIPS, FRAMES, DAMAGED_SHARE, SEED = 10, 8, 0.5, 0
 
@@ -56,7 +57,7 @@ def clips(data: Path, out: Path) -> None:
     for person, samples in groupby(list_samples(data), lambda sample: sample.person):
         images = [read_image(sample.path) for sample in samples]
         images = [cv2.cvtColor(i, cv2.COLOR_BGR2GRAY) if i.ndim == 3 else i for i in images]
-        faces = [(image, find_face(Frame.of(image), detector).eyes) for image in images]
+        faces = [(image, find_face(View(Frame.of(image), detector)).eyes) for image in images]
         files = {"still.png": faces[0]}
         for clip in range(CLIPS):
             for frame, pick in enumerate(random.choice(len(faces) - 1, FRAMES, replace=False)):

@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 
+from benchmarks.footage import clip
 from benchmarks.stock import opencv_sface
 from benchmarks.timing import Cost, Row, command_cost, race
-from benchmarks.video import clip_720p
 from edgebio import AcquisitionError, Pipeline
 from edgebio.arrays import Array
 from edgebio.export.model import export
@@ -28,7 +28,7 @@ def rows() -> Iterator[Row]:
     if not os.environ.get("EDGEBIO_TEST_DATA"):
         yield Row("sface and sface-eyes, CPU", RIVAL, "", note="needs EDGEBIO_TEST_DATA")
         return
-    frames, recogniser = clip_720p("swiz3n.mpg")[:24], opencv_sface()
+    frames, recogniser = clip("swiz3n.mpg")[:24], opencv_sface()
     small = SIDE, SIDE * 720 // 1280
     detector = cv2.FaceDetectorYN.create(str(detector_file()), "", small, MIN_SCORE)
 

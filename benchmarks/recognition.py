@@ -26,6 +26,7 @@ from edgebio.vision.cover import cover
 from edgebio.vision.detect import MIN_SCORE, detector_file, opencv_network
 from edgebio.vision.locate import find_face
 from edgebio.vision.samples import Sample, list_samples
+from edgebio.vision.view import View
 
 ENROLLED = 3
 """Pictures of each person."""
@@ -145,7 +146,7 @@ def covers(sets: list[Path]) -> None:
         for sample in samples[:: 1 + len(samples) // 400]:
             with suppress(AcquisitionError, InputError):
                 found[
-                    cover(find_face(Frame.of(read_image(sample.path)), detector), face_input)
+                    cover(find_face(View(Frame.of(read_image(sample.path)), detector)), face_input)
                 ] += 1
         print(data, {name: f"{count / found.total():.0%}" for name, count in found.most_common()})
 

@@ -1,6 +1,5 @@
 """A 720p video to decisions, and the 1:N shortlist."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +8,7 @@ import cv2
 import numpy as np
 import torch
 
+from benchmarks.footage import clip
 from benchmarks.stock import opencv_crops
 from benchmarks.subjects import subject
 from benchmarks.timing import Row, race
@@ -19,29 +19,16 @@ from edgebio.export.model import export
 from edgebio.models.periocular import Aggregator
 from edgebio.models.run import Run
 from edgebio.vision.detect import MIN_SCORE, detector_file
-from edgebio.vision.read import read_video
-from edgebio.vision.synthetic import render
 
 ATTEMPT = 15
 """Frames to a decision."""
 
 
 def rows() -> Iterator[Row]:
-    frames = clip_720p("bbaf2n.mpg")
+    frames = clip("bbaf2n.mpg")
     for kind, preset in (("cs-vit", "base"), ("periocular", "small")):
         yield _frame_to_decision(kind, preset, frames)
     yield _shortlist()
-
-
-def clip_720p(name: str) -> list[Array]:
-    """A GRID speaker enlarged to 720 rows, or a synthetic face that drifts."""
-    if real := os.environ.get("EDGEBIO_TEST_DATA"):
-        small = read_video(Path(real, "grid-video", name))
-        return [
-            cv2.copyMakeBorder(cv2.resize(f, (900, 720)), 0, 0, 190, 190, cv2.BORDER_REPLICATE)
-            for f in small
-        ]
-    return [np.roll(render(0, 0, 1280, 720)[0], shift, axis=1) for shift in range(75)]
 
 
 def _frame_to_decision(kind: str, preset: str, frames: list[Array]) -> Row:
@@ -97,11 +84,11 @@ def _shortlist() -> Row:
         vectors = unit(
             np.random.default_rng(0).normal(size=(1000 + ATTEMPT, run.info.model.embedding))
         )
-        gallery, clip = vectors[:1000], vectors[1000:]
+        gallery, seen = vectors[:1000], vectors[1000:]
         times = race(
             {
-                "ours": lambda: matcher.search(gallery, clip, video=True),
-                "all": lambda: matcher.score(gallery, clip, video=True),
+                "ours": lambda: matcher.search(gallery, seen, video=True),
+                "all": lambda: matcher.score(gallery, seen, video=True),
             }
         )
     return Row(

@@ -17,7 +17,5 @@ bundle, image = sys.argv[1:]
 frame = gpuarray.to_gpu(edgebio.read_image(image))
 
 with edgebio.Pipeline.load(bundle, device="cuda") as pipeline:
-    # Finding the face copies the frame to the host. With eye points of your own, skip this.
-    eyes = pipeline.locate(frame)
-    embedding = pipeline.embed(frame, eyes)
+    embedding = pipeline.embed(frame)
 print(embedding)

@@ -16,12 +16,11 @@ from torch import nn
 from edgebio.arrays import Array
 from edgebio.graph.edit import Builder
 from edgebio.progress import track
-from edgebio.vision import refine
 from edgebio.vision.alignment import region_grid, resample
 from edgebio.vision.eyes_csv import read_eyes_csv
 from edgebio.vision.face_input import Region
 from edgebio.vision.read import read_image
-from edgebio.vision.refine import CELLS, PATCH, SPAN, standardise
+from edgebio.vision.refine import CELLS, NETWORK_FILE, PATCH, SPAN, standardise
 
 STEPS, BATCH = 3000, 48
 EYE_DISTANCE, SIDE = 48, 192
@@ -116,7 +115,7 @@ def save(convolutions: list[nn.Conv2d]) -> None:
         )
         x = x if last else graph.op("Relu", x)
     model = graph.model({"patches": (2, 1, PATCH, PATCH)}, {"logits": (2, 1, CELLS, CELLS)})
-    onnx.save(model, Path(refine.__file__).with_name("pupils.onnx"))
+    onnx.save(model, NETWORK_FILE)
 
 
 if __name__ == "__main__":

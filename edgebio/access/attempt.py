@@ -43,8 +43,8 @@ class Attempt:
         A face is too small if its height is under `min_face` of the frame's shorter side.
         """
         self.bundle = pipeline.bundle
-        self.last_face: Face | None = None
-        """The newest usable one. Its frame is the caller's, and not a copy."""
+        self._view = pipeline.view
+        self._last_face: Face | None = None
         self.last_failure: AcquisitionError | None = None
         """Why the newest frame was not usable."""
         self._min_face = min_face
@@ -71,6 +71,14 @@ class Attempt:
     def in_view(self) -> Face | None:
         """The face in the newest frame, usable or not."""
         return self._stream.in_view
+
+    @property
+    def last_face(self) -> Face | None:
+        """The newest usable one, on the host. A host frame is the caller's, and not a copy."""
+        if self._last_face is None:
+            return None
+        with self._view(self._last_face.frame) as view:
+            return self._last_face._replace(frame=view.on_host())
 
     @property
     def embeddings(self) -> Floats:
@@ -138,7 +146,7 @@ class Attempt:
         return chosen
 
     def _check_face(self, face: Face | None) -> None:
-        if self._synthetic_only and not (face and is_synthetic(face.frame.image)):
+        if self._synthetic_only and not (face and self._is_synthetic(face.frame)):
             raise InputError(
                 f"{self.bundle.root} was trained on synthetic people and cannot tell real ones "
                 "apart. Use a real model or, for a trial, --allow-demo (allow_demo=True in Python)"
@@ -147,7 +155,11 @@ class Attempt:
             face.frame.height, face.frame.width
         ):
             raise AcquisitionError("too small", "too far from the reader")
-        self.last_face = face
+        self._last_face = face
+
+    def _is_synthetic(self, frame: Frame) -> bool:
+        with self._view(frame) as view:
+            return is_synthetic(view.scene)
 
     def _guarded(self, step: Callable[[], object]) -> bool:
         self.last_failure = None

@@ -19,7 +19,6 @@ from edgebio.gallery.card import Card, cards_of
 from edgebio.gallery.person import clean_name
 from edgebio.runtime.matcher import template_sum
 from edgebio.vision.cover import cover
-from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes
 from edgebio.vision.samples import Sample, list_people
 from edgebio.vision.track import most_typical, same_person
@@ -105,7 +104,7 @@ class SampleReader:
             else:
                 if len(track):
                     usable.append((label, track.embeddings))
-                    report.warnings += self._cover_warning(label, attempt.last_face)
+                    report.warnings += self._cover_warning(label, attempt)
                 else:
                     errors.insert(0, RefusedError(f"{label}: {_SEVERAL_PEOPLE}"))
         # Each sample has one vote however long it is, and a still wins a tie with a clip.
@@ -154,9 +153,9 @@ class SampleReader:
         still = self.bundle.manifest.thresholds.still
         return still and still.raised(self.raised_by)
 
-    def _cover_warning(self, label: str, face: Face | None) -> list[str]:
+    def _cover_warning(self, label: str, attempt: Attempt) -> list[str]:
         """People who are enrolled behind the same kind of cover match each other."""
-        if face is None or self.bundle.manifest.synthetic:
+        if self.bundle.manifest.synthetic or not (face := attempt.last_face):
             return []
         covering = cover(face, self.bundle.face_input)
         return [f"{label}: {covering} may cover the face. Use a bare one"] if covering else []

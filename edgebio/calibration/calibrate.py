@@ -155,11 +155,11 @@ def _plugin_holds(draft: Draft, cases: Sequence[Case], min_cosine: float) -> boo
     """Whether any FP16 plugin graph follows FP32 on the few faces that the interpreter allows."""
     if not (graph := draft.find_graph(MODEL, "fp16", "plugin")):
         return True
-    from edgebio.graph.plugin.session import open_plugin_session
+    from edgebio.graph.plugin.session import run_plugin_graph
 
-    run = open_plugin_session(onnx.load_from_string(draft.path(graph.file).read_bytes()))
+    model = onnx.load_from_string(draft.path(graph.file).read_bytes())
     chosen = [cases[index] for index in evenly(len(cases), _INTERPRETED_FACES)]
-    found = embeddings_of([run(inputs) for inputs, _ in chosen])
+    found = embeddings_of(run_plugin_graph(model, [inputs for inputs, _ in chosen]))
     exact = embeddings_of([outputs for _, outputs in chosen])
     return bool((found * exact).sum(axis=1).min() >= min_cosine)
 
@@ -203,7 +203,7 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
             draft.put_graph(network, "int8", "portable", content, made.tolerance, runtime, form)
             if made.references:
                 _replace_references(draft, network, made.references)
-    _derive_plugin(draft, "int8")
+    _derive_plugin(draft, "int8", done[MODEL].layers)
     return replace(
         judge(MODEL, done[MODEL].model),
         method=recipe.method,
@@ -220,14 +220,16 @@ def _replace_references(draft: Draft, network: str, cases: Sequence[Case]) -> No
     draft.put_network(network, replace(described, reference=file))
 
 
-def _derive_plugin(draft: Draft, precision: Precision) -> None:
+def _derive_plugin(draft: Draft, precision: Precision, int8_layers: Sequence[str] = ()) -> None:
     if not draft.has_plugin:
         return
-    from edgebio.graph.plugin.publish import derive_plugin_graph
+    from edgebio.graph.plugin.publish import derive_int8_graph, unfuse_fp16
 
-    draft.drop_graph(MODEL, precision, "plugin")
     try:
-        derive_plugin_graph(draft, precision)
+        if precision == "int8":
+            derive_int8_graph(draft, int8_layers)
+        else:
+            unfuse_fp16(draft)
     except CheckError as error:
         log.warning("%s has only the portable graph; with the plugin, %s", precision, error)
 

@@ -47,6 +47,7 @@ class Quantised:
 
     model: onnx.ModelProto
     tolerance: float
+    layers: tuple[str, ...]
     float_layers: tuple[str, ...]
     share: float
     references: Sequence[Case]
@@ -100,6 +101,7 @@ def quantise(
         return Quantised(
             model,
             tolerance,
+            tuple(layer.name for layer in kept),
             tuple(layer.name for layer in in_float),
             work[0] / (work[1] or 1),
             references,

@@ -17,6 +17,7 @@ from edgebio.graph.lowering.shapes import resize
 from edgebio.graph.lowering.simplify import simplify
 from edgebio.graph.publish import add_network
 from edgebio.kernels.compiler import THOR, obstacle
+from edgebio.kernels.view import put_view_kernels
 from edgebio.progress import log
 from edgebio.vision.crop import align
 from edgebio.vision.detect import SIDE, detector_file, detector_input, opencv_network
@@ -43,6 +44,7 @@ def face_bundle(
         add_network(draft, MODEL, embedder, cases, "embedder", face_input, threads)
         if not manifest.synthetic:
             _add_detector(draft)
+        put_view_kernels(draft)
         yield draft
     if reason := obstacle(THOR):
         log.warning("No kernels for Thor: %s", reason)
@@ -64,6 +66,6 @@ def _add_detector(draft: Draft) -> None:
     group = np.zeros((SIDE, SIDE, 3), np.uint8)
     for person, (corner, side) in enumerate(((0, 192), (192, 96), (288, 32))):
         group[corner : corner + side, corner : corner + side] = render(person, 0, side, side)[0]
-    blob = detector_input(group)[0]
+    blob = detector_input(group)
     model = simplify(to_opset(resize(model, {"input": blob.shape})))
     add_network(draft, DETECTOR, model, [({"input": blob}, opencv_network()(blob))], "detector")

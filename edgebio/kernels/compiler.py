@@ -153,7 +153,8 @@ def _cache_file(launch: Launch, sm: int) -> Path:
 def _toolchain() -> str:
     """A hash of Triton's version and of the source that reaches a cubin, settings included."""
     here = Path(__file__).parent
-    vision = [here.parent / "vision" / name for name in ("crop.py", "enhance.py", "face_input.py")]
+    names = "crop", "detect", "enhance", "face_input", "quality", "refine"
+    vision = [here.parent / "vision" / f"{name}.py" for name in names]
     digest = hashlib.sha256(triton_version().encode())
     for file in [*sorted(here.rglob("*.py")), *vision]:
         digest.update(file.read_bytes())

@@ -132,6 +132,20 @@ class Encoder:
         return _pad(heads, self._rows, *after).reshape(*before, -1, *after)
 
 
+def in_8_bits(kernel: str, weight: Array) -> Array:
+    """A block's `qkv_weight` or the head's `weight` as bytes, then a float32 scale for each row.
+
+    A byte is its level plus 128. A word of the head's holds one column of a program's four rows.
+    All of it is int32, since TensorRT takes an 8-bit constant only into a `DequantizeLinear`.
+    """
+    rows = weight.reshape(-1, weight.shape[-1]).astype(np.float32)
+    scales = np.abs(rows).max(axis=1, keepdims=True) / np.float32(127)
+    levels = (np.rint(rows / scales.clip(1e-20)) + 128).astype(np.uint8)
+    if kernel == "encoder.head":
+        levels = levels.reshape(-1, _HEAD_ROWS, rows.shape[1]).swapaxes(1, 2)
+    return np.concatenate([part.ravel().view(np.int32) for part in (levels, scales)])
+
+
 def _sums(size: int) -> Buffer:
     return Buffer("float32", (math.ceil(size / _HEAD_ROWS) * _HEAD_ROWS,))
 

@@ -7,7 +7,7 @@ import math
 import struct
 from collections.abc import Sequence
 from itertools import cycle
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from edgebio.kernels.launch import Buffer, Launch, power_of_two
 from edgebio.vision.alignment import Grid
@@ -31,7 +31,7 @@ _PLAIN_PIXELS = 512
 def preprocess_launches(settings: FaceInput) -> tuple[Launch, ...]:
     """Launches to run in order, each on the same parameters, crops and workspace."""
     if settings.scale:
-        return (_plain_launch(settings),)
+        return (plain_launch(settings),)
     regions, padded_height, width = settings.shape
     pitch = power_of_two(width)
     rows = min(_STRIP_PIXELS // pitch, power_of_two(settings.height))
@@ -64,10 +64,10 @@ def preprocess_launches(settings: FaceInput) -> tuple[Launch, ...]:
     return align, step("gamma", settings.height), blur, normalise
 
 
-def _plain_launch(settings: FaceInput) -> Launch:
-    """A crop with a fixed mean and scale needs no statistics, and so only one launch."""
+def plain_launch(settings: FaceInput, count: int = 1, pixels: int = _PLAIN_PIXELS) -> Launch:
+    """Crops with a fixed mean and scale need no statistics, and so only one launch."""
     pitch = power_of_two(settings.width)
-    rows = max(1, _PLAIN_PIXELS // pitch)
+    rows = max(1, pixels // pitch)
     constants: dict[str, float] = {
         "HEIGHT": settings.height,
         "WIDTH": settings.width,
@@ -78,18 +78,37 @@ def _plain_launch(settings: FaceInput) -> Launch:
     }
     for index, mean, scale in zip(range(3), cycle(settings.mean), cycle(settings.scale)):
         constants |= {f"MEAN{index}": float(mean), f"SCALE{index}": float(scale)}
-    parameters = Buffer("int32", ((FRAME.size + REGION.size) // 4,))
-    crops, grid = Buffer("float32", (1, *settings.shape)), (math.ceil(settings.height / rows), 1, 1)
+    parameters = Buffer("int32", ((FRAME.size + count * REGION.size) // 4,))
+    crops = Buffer("float32", (count, *settings.shape))
+    grid = math.ceil(settings.height / rows), count, 1
     return Launch("preprocess.align_plain", constants, (parameters,), (crops,), grid, 8)
 
 
-def pack_parameters(
-    frame: Frame, address: int, grids: Sequence[Grid], settings: FaceInput
-) -> bytes:
-    """The parameter buffer for a frame whose pixels the GPU finds at `address`."""
-    layout = CHANNELS[frame.format], frame.format == "nv12"
-    packed = FRAME.pack(address, frame.pitch, frame.height, frame.width, *layout)
-    row, column = settings.height // 2, settings.width // 2
+class Placed(NamedTuple):
+    """A frame, or a part of one, where a GPU can read it. The fields are those of `FRAME`."""
+
+    address: int
+    pitch: int
+    height: int
+    width: int
+    channels: int
+    nv12: bool
+
+    @classmethod
+    def of(cls, frame: Frame, address: int) -> "Placed":
+        """A whole frame whose pixels lie at `address`."""
+        layout = CHANNELS[frame.format], frame.format == "nv12"
+        return cls(address, frame.pitch, frame.height, frame.width, *layout)
+
+    def part(self, top: int, left: int, height: int, width: int) -> "Placed":
+        """A rectangle of it, which of NV12 has only the luma."""
+        address = self.address + top * self.pitch + left * self.channels
+        return Placed(address, self.pitch, height, width, self.channels, False)
+
+
+def pack_parameters(placed: Placed, grids: Sequence[Grid], height: int, width: int) -> bytes:
+    """The parameter buffer for crops of this size."""
+    packed, row, column = FRAME.pack(*placed), height // 2, width // 2
     for grid in grids:
         # Counting from the crop's centre keeps float32 coordinates as fine in a 4K frame's corner.
         x, part_x = divmod(grid.origin_x + column * grid.across_x + row * grid.down_x, 1)

@@ -4,6 +4,7 @@ A process can either compile or interpret, which is fixed when Triton is first i
 imports it on its own. A child also turns a compiler crash into a message.
 """
 
+from dataclasses import replace
 from importlib import import_module, metadata
 from typing import Any
 
@@ -25,6 +26,15 @@ def device_function(kernel: str) -> Any:
     """The Triton function that a launch names. For use inside a worker."""
     module, _, function = kernel.partition(".")
     return getattr(import_module(f"edgebio.kernels.device.{module}"), function)
+
+
+def interpreted_function(kernel: str) -> Any:
+    """The same, in a worker that interprets."""
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    # Outside Triton's debug mode these checks report nothing, and they take a third of the time.
+    builder.options = replace(builder.options, sanitize_overflow=False)
+    return device_function(kernel)
 
 
 class Worker(Child):

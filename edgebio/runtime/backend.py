@@ -1,12 +1,15 @@
 """What a backend must do for a `Pipeline`."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from edgebio.arrays import Floats
 from edgebio.bundle.manifest import MODEL, Attention, Precision
 from edgebio.bundle.selftest import Tensors
+from edgebio.vision.detect import Detector
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
+from edgebio.vision.view import View
 
 
 class Backend(Protocol):
@@ -31,8 +34,11 @@ class Backend(Protocol):
     def stages(self, face: Face) -> dict[str, float]:
         """Milliseconds for each step of one `embed`, in order."""
 
-    def to_host(self, frame: Frame) -> Frame:
-        """The frame with its pixels in host memory."""
+    def view(self, frame: Frame, detector: Detector) -> AbstractContextManager[View]:
+        """Open a frame for reading. `detector` serves where the device has none of its own.
+
+        Until the block ends, the frame need not be uploaded twice, and other threads may wait.
+        """
 
     def close(self) -> None:
         """Free the device's resources."""

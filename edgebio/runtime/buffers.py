@@ -25,16 +25,17 @@ class Staging:
         self._shared = shareable and device.gpu.integrated
         self.host, mapped = device.pin(size)
         self.address = mapped if self._shared else device.allocate(size)
+        self._pinned = self.host.ctypes.data
 
     def upload(self, size: int | None = None) -> None:
         """Queue a copy of the first `size` bytes, or of all, to the GPU."""
         if not self._shared:
-            self._device.copy(self.address, self.host.ctypes.data, size or self.host.size)
+            self._device.copy(self.address, self._pinned, size or self.host.size)
 
     def download(self) -> None:
         """Queue a copy back."""
         if not self._shared:
-            self._device.copy(self.host.ctypes.data, self.address, self.host.size)
+            self._device.copy(self._pinned, self.address, self.host.size)
 
 
 class StagedTensors(Staging):

@@ -1,6 +1,7 @@
 """The backend that runs everywhere, and the reference. Each network gets its faster runtime."""
 
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 
 from edgebio.arrays import Floats
@@ -11,9 +12,11 @@ from edgebio.errors import InputError
 from edgebio.graph.openvino_session import has_openvino
 from edgebio.graph.session import open_graph
 from edgebio.vision.crop import align
+from edgebio.vision.detect import Detector
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
+from edgebio.vision.view import View
 
 
 class CpuBackend:
@@ -60,10 +63,9 @@ class CpuBackend:
         self._infer(crops, MODEL)
         return {"preprocess": (middle - start) * 1e3, "inference": (perf_counter() - middle) * 1e3}
 
-    def to_host(self, frame: Frame) -> Frame:
-        if not frame.on_host:
-            raise InputError("this pipeline runs on the CPU and cannot read a CUDA frame")
-        return frame
+    def view(self, frame: Frame, detector: Detector) -> AbstractContextManager[View]:
+        _require_host(frame)
+        return nullcontext(View(frame, detector))
 
     def close(self) -> None:
         self._sessions.clear()
@@ -82,8 +84,14 @@ class CpuBackend:
 
     def _preprocess(self, face: Face, network: str) -> Floats:
         settings = self._bundle.face_input_of(network)
-        return normalise(align(face._replace(frame=self.to_host(face.frame)), settings), settings)
+        _require_host(face.frame)
+        return normalise(align(face, settings), settings)
 
     def _infer(self, crops: Floats, network: str) -> Floats:
         [output] = self.run(network, {"crops": crops[None]}).values()
         return output[0]
+
+
+def _require_host(frame: Frame) -> None:
+    if not frame.on_host:
+        raise InputError("this pipeline runs on the CPU and cannot read a CUDA frame")

@@ -1,74 +1,108 @@
-"""Get a face from a frame to the network's input: one small upload, then the crop kernels."""
+"""Put a frame where kernels can read it: a CUDA frame stays, and of a host frame only parts go."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from edgebio.bundle.folder import Bundle
-from edgebio.kernels.face import face_launches
-from edgebio.kernels.preprocess import pack_parameters
-from edgebio.kernels.store import load_kernel
-from edgebio.runtime.buffers import ALIGNMENT, Staging
+from edgebio.arrays import Array
+from edgebio.kernels.preprocess import Placed, pack_parameters
+from edgebio.runtime.buffers import Staging
 from edgebio.runtime.cuda import Device
-from edgebio.vision.alignment import face_grids, window
-from edgebio.vision.face import Face
-from edgebio.vision.frame import CHANNELS, Frame
+from edgebio.vision.alignment import Grid, window
+from edgebio.vision.frame import CHANNELS, Frame, Part
 
-UPLOADS = (ALIGNMENT, *(1 << power for power in range(16, 24)))
-"""Bytes. A graph's copy has a fixed size, so a discrete GPU gets a graph for each of these.
-
-The first holds only the kernels' parameters, which lead the buffer; the last holds any 1080p frame.
-"""
+PINNED_BYTES = 1 << 23
+"""Holds any 1080p frame."""
 
 
 class FrameStage:
-    """The frame's staging buffer and the preprocessing kernels that read it."""
+    """One staging buffer for all that reads frames. Use it inside `with device:`.
 
-    def __init__(self, device: Device, bundle: Bundle, network: str, crops: int) -> None:
-        """`crops` is the address of the network's input."""
+    Whoever places a frame must wait for the GPU before the next call, which may overwrite it.
+    """
+
+    def __init__(self, device: Device) -> None:
         self._device = device
-        self._settings = bundle.face_input_of(network)
-        self.staging = Staging(device, UPLOADS[-1], shareable=True)
+        self._staging = Staging(device, PINNED_BYTES, shareable=True)
         self._overflow = self._overflow_size = 0
-        launches = face_launches(bundle, network, device.gpu.sm)
-        workspace = [device.allocate(buffer.nbytes) for buffer in launches[0].outputs[1:]]
-        self._arguments = self.staging.address, crops, *workspace
-        self._kernels = [
-            device.load(launch, load_kernel(bundle, launch, device.gpu.sm)) for launch in launches
-        ]
+        self._held: Frame | None = None
+        self._staged: tuple[Placed, int, int] | None = None
 
-    def put(self, face: Face) -> int:
-        """Stage a face, and return which of `UPLOADS` must reach the GPU before `preprocess`."""
-        frame, grids, staged = face.frame, face_grids(face, self._settings), 0
+    @contextmanager
+    def holding(self, frame: Frame) -> Iterator[None]:
+        """While a frame's pixels cannot change, what is staged of it serves again."""
+        self._held, self._staged = frame, None
+        try:
+            yield
+        finally:
+            self._held = self._staged = None
+
+    def crops(
+        self, frame: Frame, grids: Sequence[Grid], height: int, width: int, margin: int = 0
+    ) -> bytes:
+        """Place what these crops read, and return their kernel's parameters.
+
+        A `margin` of so many pixels is placed too, for what will be read next.
+        """
+        rows, columns = window(frame, grids, height, width) if frame.on_host else frame.whole
+        if margin := margin + margin % 2:
+            rows, columns = frame.clipped(
+                *(slice(side.start - margin, side.stop + margin) for side in (rows, columns))
+            )
+        placed, top, left = self._place(frame, rows, columns)
+        return pack_parameters(placed, [grid.within(top, left) for grid in grids], height, width)
+
+    def part(self, frame: Frame, part: Part) -> Placed:
+        """Place exactly these rows and columns, which of NV12 have only the luma."""
+        rows, columns = part
+        placed, top, left = self._place(
+            frame, *(map(_even, part) if frame.format == "nv12" else part)
+        )
+        sizes = rows.stop - rows.start, columns.stop - columns.start
+        return placed.part(rows.start - top, columns.start - left, *sizes)
+
+    def _place(self, frame: Frame, rows: slice, columns: slice) -> tuple[Placed, int, int]:
+        """At least these rows and columns, with the first row and column of what is placed."""
+        if frame is self._held and self._staged:
+            placed, top, left = self._staged
+            if (
+                top <= rows.start
+                and left <= columns.start
+                and rows.stop <= top + placed.height
+                and columns.stop <= left + placed.width
+            ):
+                return self._staged
         if frame.on_host:
-            # A face is a small part of a frame, and copying all of it would outlast the network.
-            frame, grids = window(frame, grids, self._settings)
-            pixels, frame = frame.pixels, replace(frame, pitch=frame.width * CHANNELS[frame.format])
-            if ALIGNMENT + pixels.size <= UPLOADS[-1]:
-                staged, address = pixels.size, self.staging.address + ALIGNMENT
-                self.staging.host[ALIGNMENT : ALIGNMENT + staged].reshape(pixels.shape)[:] = pixels
-            else:
-                address = self._put_large(frame)
+            staged = self._upload(frame.part(rows, columns)), rows.start, columns.start
         else:
-            address = self._device.borrow(frame.pixels)
-        parameters = pack_parameters(frame, address, grids, self._settings)
-        self.staging.host.data[: len(parameters)] = parameters
-        return next(size for size in UPLOADS if ALIGNMENT + staged <= size)
+            staged = Placed.of(frame, self._device.borrow(frame.pixels)), 0, 0
+        self._staged = staged if frame is self._held else None
+        return staged
 
-    def preprocess(self) -> None:
-        """Queue the kernels."""
-        for kernel in self._kernels:
-            kernel(*self._arguments)
+    def _upload(self, part: Frame) -> Placed:
+        pixels, staging, channels = part.pixels, self._staging, CHANNELS[part.format]
+        if pixels.size <= PINNED_BYTES:
+            staging.host[: pixels.size].reshape(pixels.shape)[:] = pixels
+            staging.upload(pixels.size)
+            address = staging.address
+        else:
+            address = self._upload_large(np.ascontiguousarray(pixels))
+        sizes = part.width * channels, part.height, part.width, channels
+        return Placed(address, *sizes, part.format == "nv12")
 
-    def _put_large(self, part: Frame) -> int:
-        """A close-up from a stills camera goes in a buffer of its own, which only ever grows."""
-        pixels = np.ascontiguousarray(part.pixels)
+    def _upload_large(self, pixels: Array) -> int:
+        """A picture from a stills camera goes in a buffer of its own, which only ever grows."""
         if pixels.size > self._overflow_size:
             size = max(pixels.size, 2 * self._overflow_size)
             self._overflow, self._overflow_size = self._device.allocate(size), size
         self._device.copy(self._overflow, pixels.ctypes.data, pixels.size)
         self._device.wait()
         return self._overflow
+
+
+def _even(side: slice) -> slice:
+    return slice(side.start - side.start % 2, side.stop + side.stop % 2)
 
 
 def download_frame(device: Device, frame: Frame) -> Frame:

@@ -1,22 +1,30 @@
 """What both GPU backends share: buffers, CUDA graphs and the self-test.
 
-All memory is allocated and every graph captured at load. After that a frame costs one copy into
-pinned memory, one graph launch and one wait.
+All memory is allocated and every graph captured at load. After that each step on a frame is one
+graph launch and one wait, and the host only decides which step comes next.
 """
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import MODEL, Attention, Graph, Precision
+from edgebio.bundle.manifest import DETECTOR, MODEL, Attention, Graph, Precision
 from edgebio.bundle.selftest import Tensors, self_test
+from edgebio.kernels.store import can_load
+from edgebio.kernels.view import view_launches
+from edgebio.progress import log
 from edgebio.runtime.cuda import Device
 from edgebio.runtime.face_network import FaceNetwork
-from edgebio.runtime.frames import download_frame
+from edgebio.runtime.frames import FrameStage
+from edgebio.runtime.gpu_view import GpuView, self_test_view
 from edgebio.runtime.network import BoundNetwork, Executor
+from edgebio.runtime.view_jobs import ViewJobs
+from edgebio.vision.detect import Detector
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
+from edgebio.vision.view import View
 
 
 class GpuBackend:
@@ -33,6 +41,7 @@ class GpuBackend:
         self.attention: Attention = graphs[MODEL].attention
         self._bundle = bundle
         self._device = device
+        self._view: GpuView | None = None
         self._close = weakref.finalize(self, device.close)
         try:
             with device:
@@ -41,11 +50,8 @@ class GpuBackend:
                 }
                 for name, graph in graphs.items():
                     self_test(bundle, name, self._networks[name].run, graph.tolerance)
-                self._faces = {
-                    name: FaceNetwork(bundle, name, network, device, executor)
-                    for name, network in self._networks.items()
-                    if bundle.manifest.networks[name].face_input
-                }
+                if bundle.takes_faces:
+                    self._load_face_path(executor)
         except BaseException:
             self.close()
             raise
@@ -64,11 +70,38 @@ class GpuBackend:
         with self._device:
             return self._faces[MODEL].stages(face)
 
-    def to_host(self, frame: Frame) -> Frame:
-        if frame.on_host:
-            return frame
+    @contextmanager
+    def view(self, frame: Frame, detector: Detector) -> Iterator[View]:
+        self._bundle.require_faces()
         with self._device as device:
-            return download_frame(device, frame)
+            if (outer := self._view) and outer.frame is frame:
+                yield outer
+                return
+            self._view = view = GpuView(frame, detector, device, self._jobs)
+            try:
+                with self._frames.holding(frame):
+                    yield view
+            finally:
+                self._view = outer
 
     def close(self) -> None:
         self._close()
+
+    def _load_face_path(self, executor: Executor) -> None:
+        bundle, device = self._bundle, self._device
+        self._frames = frames = FrameStage(device)
+        self._faces = {
+            name: FaceNetwork(bundle, name, network, device, executor, frames)
+            for name, network in self._networks.items()
+            if bundle.manifest.networks[name].face_input
+        }
+        self._jobs = None
+        if can_load(bundle, view_launches(bundle), device.gpu.sm):
+            self._jobs = ViewJobs(bundle, device, executor, frames, self._networks.get(DETECTOR))
+            self_test_view(device, self._jobs)
+        else:
+            log.warning(
+                "%s has no kernels for finding a face, so the CPU does that, which is slower. "
+                "Export it again",
+                bundle.root,
+            )

@@ -1,8 +1,13 @@
 """A bundle's liveness networks, as one probability for a face and one verdict for a track."""
 
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import cv2
 import numpy as np
 
-from edgebio.arrays import Floats
+from edgebio.arrays import Array, Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Readout
 from edgebio.errors import AcquisitionError, CheckError
@@ -10,6 +15,7 @@ from edgebio.runtime.backend import Backend
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
 from edgebio.vision.track import Track
+from edgebio.vision.view import View
 
 _LEAST_ROOM = 1.1
 """The frame over the face's box. With less, a network that looks around the face sees nothing."""
@@ -18,8 +24,13 @@ _LEAST_ROOM = 1.1
 class LivenessNetworks:
     """True if the bundle has any."""
 
-    def __init__(self, bundle: Bundle, backend: Backend) -> None:
-        self._bundle, self._backend = bundle, backend
+    def __init__(
+        self,
+        bundle: Bundle,
+        backend: Backend,
+        view: Callable[[Frame], AbstractContextManager[View]],
+    ) -> None:
+        self._bundle, self._backend, self._view = bundle, backend, view
         networks = bundle.manifest.networks
         self._readouts = {name: net.readout for name, net in networks.items() if net.readout}
         self._inputs = [bundle.face_input_of(name) for name in self._readouts]
@@ -28,9 +39,17 @@ class LivenessNetworks:
         return bool(self._readouts)
 
     def probability(self, face: Face) -> float:
-        """That a face in a host frame is live, or `AcquisitionError` if it cannot be judged."""
-        frame, box = face.frame, face.box_or_usual
-        if any(face_input.colour != "grey" for face_input in self._inputs) and _is_grey(frame):
+        """That a face is live, or `AcquisitionError` if it cannot be judged."""
+        with self._view(face.frame) as view:
+            self._check(view, face.box_or_usual)
+            each = [live(self._backend.embed(face, n), how) for n, how in self._readouts.items()]
+        if not math.isfinite(total := sum(each)):
+            raise CheckError("the liveness network's output is not a number")
+        return total / len(each)
+
+    def _check(self, view: View, box: Array) -> None:
+        frame = view.frame
+        if any(face_input.colour != "grey" for face_input in self._inputs) and _is_grey(view.scene):
             raise AcquisitionError(
                 "no colour",
                 "the liveness check needs a colour camera. Export with --liveness FILE.toml, "
@@ -43,10 +62,6 @@ class LivenessNetworks:
                 "the liveness check needs room around the face. For a stored photograph, "
                 "use --no-liveness",
             )
-        each = [live(self._backend.embed(face, name), how) for name, how in self._readouts.items()]
-        if not np.isfinite(each).all():
-            raise CheckError("the liveness network's output is not a number")
-        return float(np.mean(each))
 
     def accepts(self, track: Track) -> bool:
         """The whole attempt is judged at once, so one lucky frame carries nothing."""
@@ -62,10 +77,9 @@ def live(scores: Floats, readout: Readout) -> float:
     return float(np.exp(chosen - np.logaddexp.reduce(rivals.astype(np.float64))))
 
 
-def _is_grey(frame: Frame) -> bool:
+def _is_grey(scene: Array) -> bool:
     """A grey or infrared camera often comes as BGR with three equal channels."""
-    step = max(1, frame.height // 64)
-    if frame.format == "nv12":
-        return bool(np.ptp(frame.pixels[frame.height :: step]) < 3)
-    some = frame.image[::step, ::step]
-    return some.ndim == 2 or bool(np.ptp(some[..., :3], axis=2).max() < 4)
+    blue, green, red = cv2.split(scene)
+    return all(
+        cv2.norm(*pair, cv2.NORM_INF) < 4 for pair in ((blue, green), (green, red), (red, blue))
+    )

@@ -32,7 +32,9 @@ class BoundNetwork:
         network = bundle.manifest.networks[name]
         self._device = device
         self.inputs = inputs = StagedTensors(device, network.inputs, shareable=False)
-        self.outputs = outputs = StagedTensors(device, network.outputs, shareable=True)
+        # A kernel reads the detector's outputs again.
+        once = network.role != "detector"
+        self.outputs = outputs = StagedTensors(device, network.outputs, shareable=once)
         self.enqueue = enqueue = executor.bind(name, inputs.addresses | outputs.addresses)
 
         def whole() -> None:

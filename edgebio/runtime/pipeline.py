@@ -1,5 +1,6 @@
 """From a frame to an embedding, on whichever backend this machine has."""
 
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import BLANK_LEVEL, FaceInput
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.stream import Cropper, Stream
+from edgebio.vision.locate import find_face
+from edgebio.vision.stream import Stream
 from edgebio.vision.track import CLIP_FRAMES
+from edgebio.vision.view import View
 
 
 class Pipeline:
@@ -31,7 +34,7 @@ class Pipeline:
         self.bundle = bundle
         self.backend = backend
         self.matcher = Matcher(bundle, backend.run)
-        self.liveness = LivenessNetworks(bundle, backend)
+        self.liveness = LivenessNetworks(bundle, backend, self.view)
         self.detector = self._detect if DETECTOR in bundle.manifest.networks else opencv_network()
 
     @classmethod
@@ -68,7 +71,7 @@ class Pipeline:
         """The unit-length embedding of the one face in a frame (see `Frame.of`).
 
         Without `eyes` the face is found first. Raises `AcquisitionError` if there is none or it
-        is too poor. A CUDA frame with `eyes` never visits the host, so only blankness is judged.
+        is too poor. Of a CUDA frame with `eyes`, only blankness is judged.
         """
         frame = Frame.of(frame)
         if eyes is not None and not frame.on_host:
@@ -79,14 +82,19 @@ class Pipeline:
 
     def locate(self, frame: Any) -> Eyes:
         """The eye points of the one face in a frame, which must be good enough to recognise."""
-        return Stream(Cropper(self.face_input, self.detector)).push(self.to_host(Frame.of(frame)))
+        least = self.face_input.min_eye_distance
+        with self.view(Frame.of(frame)) as view:
+            eyes = find_face(view, least).eyes
+            view.check_quality(eyes, least)
+        return eyes
 
     def stream(self, size: int = CLIP_FRAMES, **options: Any) -> Stream:
         """A window over a video, which tells people apart at the bundle's threshold."""
         return Stream(self, size, threshold=self.matcher.same_person_threshold, **options)
 
-    def to_host(self, frame: Frame) -> Frame:
-        return self.backend.to_host(frame)
+    def view(self, frame: Frame) -> AbstractContextManager[View]:
+        """A frame as the backend's device reads it."""
+        return self.backend.view(frame, self.detector)
 
     def embed_face(self, face: Face) -> Floats:
         """The embedding of a face whose eye points and quality the caller has checked."""

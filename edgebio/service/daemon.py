@@ -27,7 +27,7 @@ from edgebio.service.loop import InferenceLoop, ModelCheck, notify
 from edgebio.service.protocol import Status
 from edgebio.service.reload import CurrentDoor, Reloader
 from edgebio.service.requests import Service
-from edgebio.vision.detect import detect
+from edgebio.vision.detect import detector_input
 
 if TYPE_CHECKING:
     from edgebio.service.panel import Bus
@@ -158,7 +158,7 @@ def announce(service: Service, socket: Path) -> NoReturn:
 def _settle_detector(pipeline: Pipeline, *, needed: bool) -> None:
     """A detector outside the bundle may need downloading, which must never stall the loop."""
     try:
-        detect(np.zeros((8, 8), np.uint8), pipeline.detector)
+        pipeline.detector(detector_input(np.zeros((8, 8), np.uint8)))
     except (InputError, MissingError) as error:
         if needed:
             raise

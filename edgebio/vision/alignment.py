@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.frame import Eyes, Frame, Part
 
 
 class Grid(NamedTuple):
@@ -23,16 +21,26 @@ class Grid(NamedTuple):
     across_y: float
     down_x: float
     down_y: float
-    smooth: bool = True
-    """Whether shrinking averages. Without that, a pixel is one tap."""
+    fixed_taps: int = 0
+    """Along each axis. Zero takes as many as keep shrinking from aliasing."""
 
     @property
     def taps(self) -> tuple[int, int]:
         """Taps down and across. The slack keeps a step of exactly n pixels at n taps."""
-        if not self.smooth:
-            return 1, 1
+        if self.fixed_taps:
+            return self.fixed_taps, self.fixed_taps
         steps = math.hypot(self.down_x, self.down_y), math.hypot(self.across_x, self.across_y)
         return max(1, math.ceil(steps[0] - 1e-3)), max(1, math.ceil(steps[1] - 1e-3))
+
+    def within(self, top: int, left: int) -> "Grid":
+        """The same grid, in a part of the frame that starts at this row and column."""
+        return Grid(self.origin_x - left, self.origin_y - top, *self[2:])
+
+
+def whole_grid(source: tuple[int, int], height: int, width: int, fixed_taps: int = 0) -> Grid:
+    """The grid that spreads `height` x `width` pixels over all of a source's rows and columns."""
+    down, across = source[0] / height, source[1] / width
+    return Grid((across - 1) / 2, (down - 1) / 2, across, 0, 0, down, fixed_taps)
 
 
 def region_grid(eyes: Eyes, region: Region, height: int, width: int) -> Grid:
@@ -55,26 +63,17 @@ def face_grids(face: Face, face_input: FaceInput) -> list[Grid]:
     return [region_grid(face.eyes, region, height, width) for region in face_input.regions]
 
 
-def window(frame: Frame, grids: Sequence[Grid], face_input: FaceInput) -> tuple[Frame, list[Grid]]:
-    """The part of a host frame that these crops read, and their grids within it."""
-    last_row, last_column = face_input.height - face_input.blank_rows - 0.5, face_input.width - 0.5
+def window(frame: Frame, grids: Sequence[Grid], height: int, width: int) -> Part:
+    """The rows and columns of a frame that crops of this size read."""
     xs, ys = [], []
-    for grid in grids:
-        for row, column in (
-            (-0.5, -0.5),
-            (-0.5, last_column),
-            (last_row, -0.5),
-            (last_row, last_column),
-        ):
-            xs.append(grid.origin_x + column * grid.across_x + row * grid.down_x)
-            ys.append(grid.origin_y + column * grid.across_y + row * grid.down_y)
+    for x, y, across_x, across_y, down_x, down_y, _ in grids:
+        for row in (-0.5, height - 0.5):
+            for column in (-0.5, width - 0.5):
+                xs.append(x + column * across_x + row * down_x)
+                ys.append(y + column * across_y + row * down_y)
     # NV12 has one pair of chroma values for each 2 x 2 pixels.
     step = 2 if frame.format == "nv12" else 1
-    rows, columns = _covering(ys, frame.height, step), _covering(xs, frame.width, step)
-    return frame.part(rows, columns), [
-        grid._replace(origin_x=grid.origin_x - columns.start, origin_y=grid.origin_y - rows.start)
-        for grid in grids
-    ]
+    return _covering(ys, frame.height, step), _covering(xs, frame.width, step)
 
 
 def _covering(points: list[float], size: int, step: int) -> slice:
@@ -85,20 +84,22 @@ def _covering(points: list[float], size: int, step: int) -> slice:
 
 def _template_grid(face: Face, points: Sequence[tuple[float, float]]) -> Grid:
     """The similarity that best takes the landmarks to the template, or the eyes if they are all."""
-    found = np.reshape(face.eyes, (2, 2)) if face.landmarks is None else face.landmarks
-    found = found[: len(points)]
-    source, target = found @ [1, 1j], np.array(points[: len(found)]) @ [1, 1j]
-    centred = source - source.mean()
-    step = np.vdot(centred, centred) / np.vdot(centred, target - target.mean())
-    origin = source.mean() - step * target.mean()
+    found = (face.eyes[:2], face.eyes[2:]) if face.landmarks is None else face.landmarks.tolist()
+    pairs = [(complex(*a), complex(*b)) for a, b in zip(found, points, strict=False)]
+    source, target = (sum(side) / len(pairs) for side in zip(*pairs, strict=True))
+    spread = sum(abs(a - source) ** 2 for a, _ in pairs)
+    step = spread / sum((a - source).conjugate() * (b - target) for a, b in pairs)
+    origin = source - step * target
     return Grid(origin.real, origin.imag, step.real, step.imag, -step.imag, step.real)
 
 
 def _box_grid(face: Face, face_input: FaceInput) -> Grid:
-    """Not smoothed, since a liveness network reads the fine texture that smoothing removes."""
-    box, limits = face.box_or_usual, np.array([face.frame.width, face.frame.height])
-    size = np.full(2, np.sqrt(box[2:].prod())) if face_input.square_box else box[2:]
-    size = size * min(face_input.box_scale, *(limits / size))
-    corner = (box[:2] + (box[2:] - size) / 2).clip(0, limits - size)
-    across, down = size / (face_input.width, face_input.height)
-    return Grid(corner[0] + (across - 1) / 2, corner[1] + (down - 1) / 2, across, 0, 0, down, False)
+    """One tap a pixel, since a liveness network reads the fine texture that averaging removes."""
+    frame, (x, y, wide, tall) = face.frame, face.box_or_usual.tolist()
+    width, height = (math.sqrt(wide * tall),) * 2 if face_input.square_box else (wide, tall)
+    scale = min(face_input.box_scale, frame.width / width, frame.height / height)
+    width, height = width * scale, height * scale
+    left = min(max(x + (wide - width) / 2, 0), frame.width - width)
+    top = min(max(y + (tall - height) / 2, 0), frame.height - height)
+    across, down = width / face_input.width, height / face_input.height
+    return Grid(left + (across - 1) / 2, top + (down - 1) / 2, across, 0, 0, down, 1)

@@ -10,7 +10,7 @@ from edgebio.arrays import Array
 from edgebio.vision.crop import align
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import ARCFACE_POINTS, FaceInput
-from edgebio.vision.refine import refine
+from edgebio.vision.view import View
 
 _HALF_SIZE = tuple((x / 2, y / 2) for x, y in ARCFACE_POINTS)
 _LOOK = FaceInput((), 56, 56, False, points=_HALF_SIZE, colour="bgr", mean=(0,) * 3, scale=(1,) * 3)
@@ -28,7 +28,7 @@ def cover(face: Face, face_input: FaceInput) -> str | None:
         for part in (_FOREHEAD, _BETWEEN_BROWS, _CHEEKS, _LENSES)
     )
     darker = min(forehead.mean(), cheeks.mean()) - lenses.mean()
-    if darker > 0.6 and refine(face.frame.image, face.eyes)[1] < 0.5:
+    if darker > 0.6 and View(face.frame).refine(face.eyes)[1] < 0.5:
         return "dark glasses"
     if _unlike(forehead, between, cheeks):
         return "a hat or a fringe"
@@ -43,6 +43,6 @@ def _unlike(colour: Array, *others: Array) -> bool:
 
 def _reads_cheeks(face_input: FaceInput) -> bool:
     if face_input.points:
-        rows = face_input.height - face_input.blank_rows - face_input.points[0][1]
+        rows = face_input.read_rows - face_input.points[0][1]
         return rows / face_input.eye_distance > _LOWEST_EYE_ROW
     return any(r.below_eyes + r.height / 2 > _LOWEST_EYE_ROW for r in face_input.regions)

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from edgebio.arrays import Array, Floats
-from edgebio.vision.alignment import Grid, face_grids, window
+from edgebio.vision.alignment import Grid, face_grids, whole_grid, window
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import BLANK_LEVEL, FaceInput
 from edgebio.vision.frame import Frame
@@ -25,15 +25,16 @@ def align(face: Face, settings: FaceInput) -> Floats:
     """The crops of a face in a host frame, in 0..255 and of `settings.crops_shape`."""
     grids = face_grids(face, settings)
     if settings.scale:
-        part, [grid] = window(face.frame, grids, settings)
-        return _resample_plain(part, grid, settings)
+        rows, columns = window(face.frame, grids, settings.read_rows, settings.width)
+        grid = grids[0].within(rows.start, columns.start)
+        return _resample_plain(face.frame.part(rows, columns), grid, settings)
     size = settings.height, settings.width
     return np.stack([resample(face.frame.image, grid, *size) for grid in grids])
 
 
 def _resample_plain(frame: Frame, grid: Grid, settings: FaceInput) -> Floats:
     """The same taps in OpenCV, many times faster. With no enhancement its rounding is harmless."""
-    (down, across), rows = grid.taps, settings.height - settings.blank_rows
+    (down, across), rows = grid.taps, settings.read_rows
     image = frame.image
     if frame.format == "nv12" and settings.colour != "grey":
         image = cv2.cvtColor(frame.pixels, cv2.COLOR_YUV2BGR_NV12)
@@ -57,10 +58,7 @@ def _resample_plain(frame: Frame, grid: Grid, settings: FaceInput) -> Floats:
 
 def resize(image: Array, height: int, width: int) -> Floats:
     """A whole image as a grey crop."""
-    down, across = image.shape[0] / height, image.shape[1] / width
-    return resample(
-        image, Grid((across - 1) / 2, (down - 1) / 2, across, 0, 0, down), height, width
-    )
+    return resample(image, whole_grid(image.shape[:2], height, width), height, width)
 
 
 def resample(image: Array, grid: Grid, height: int, width: int) -> Floats:

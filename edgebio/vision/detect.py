@@ -12,15 +12,18 @@ import numpy as np
 from edgebio.arrays import Array
 from edgebio.download import PublishedFile
 from edgebio.errors import MissingError
-from edgebio.vision.frame import Eyes
+from edgebio.vision.frame import Eyes, Part
 
 SIDE = 320
 """The detector sees every frame inside one square, because engines have static shapes."""
 
 MIN_SCORE = 0.7
-_VOTING_SCORE = 0.5
-_STRIDES = (8, 16, 32)
-OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "bbox", "kps") for stride in _STRIDES]
+VOTING_SCORE = 0.5
+SAME_FACE, FULL_VOTE = 0.3, 0.5
+"""Overlaps with a face's best box: above which an anchor shows that face, and votes in full."""
+
+STRIDES = (8, 16, 32)
+OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "bbox", "kps") for stride in STRIDES]
 YUNET = PublishedFile(
     "https://github.com/opencv/opencv_zoo/raw/main/models/face_detection_yunet/"
     "face_detection_yunet_2023mar.onnx",
@@ -44,17 +47,23 @@ class Detection(NamedTuple):
     def eyes(self) -> Eyes:
         return Eyes(*self.landmarks[:2].ravel().tolist())
 
+    @classmethod
+    def of(cls, found: Array, part: Part) -> "Detection":
+        """From a row of `decode`, for this part of a frame."""
+        height, width = (side.stop - side.start for side in part)
+        rows, columns = shrunk_size(height, width)
+        scale, corner = np.array([columns / width, rows / height]), (part[1].start, part[0].start)
+        pairs = found[1:15].reshape(7, 2) / scale
+        box = np.concatenate([pairs[0] + corner, pairs[1]])
+        return cls(box, float(found[0]), pairs[2:] + (0.5 / scale - 0.5 + corner), columns / width)
 
-def detect(
-    image: Array, detector: Detector, part: tuple[slice, slice] | None = None
-) -> list[Detection]:
-    """Each face in a grey, BGR or BGRx image, or in some of its rows and columns."""
-    blob, *scale = detector_input(image[part] if part else image)
-    corner = (part[1].start, part[0].start) if part else (0, 0)
-    outputs, found = detector(blob), []
-    for stride in _STRIDES:
+
+def decode(outputs: Mapping[str, Array]) -> list[Array]:
+    """Each face's score, box and five landmarks, in the detector's pixels. The best is first."""
+    found = []
+    for stride in STRIDES:
         squared = (outputs[f"cls_{stride}"] * outputs[f"obj_{stride}"]).ravel()
-        anchors = np.flatnonzero(squared > _VOTING_SCORE**2)
+        anchors = np.flatnonzero(squared > VOTING_SCORE**2)
         cells = np.stack(np.divmod(anchors, SIDE // stride)[::-1], axis=1)
         boxes = outputs[f"bbox_{stride}"].reshape(-1, 4)[anchors]
         sizes = np.exp(boxes[:, 2:])
@@ -63,15 +72,14 @@ def detect(
         found.append(np.column_stack([np.sqrt(squared[anchors]), places]))
     scores, places = np.hsplit(np.concatenate(found), [1])
     faces = []
-    for best in cv2.dnn.NMSBoxes(places[:, :4].tolist(), scores[:, 0].tolist(), MIN_SCORE, 0.3):
+    for best in cv2.dnn.NMSBoxes(
+        places[:, :4].tolist(), scores[:, 0].tolist(), MIN_SCORE, SAME_FACE
+    ):
         # Neighbouring anchors score almost alike, so rounding decides which is the best. Their
         # weighted mean does not jump when it does.
-        overlap = (_overlap(places[:, :4], places[best, :4]) - 0.3).clip(0, 0.2)
-        weights = (scores[:, 0] - _VOTING_SCORE) ** 2 * overlap
-        pairs = (weights @ places / weights.sum()).reshape(7, 2)
-        box = np.append(pairs[0] / scale + corner, pairs[1] / scale)
-        landmarks = (pairs[2:] + 0.5) / scale - 0.5 + corner
-        faces.append(Detection(box, float(scores[best, 0]), landmarks, scale[0]))
+        overlap = _overlap(places[:, :4], places[best, :4]).clip(SAME_FACE, FULL_VOTE) - SAME_FACE
+        weights = (scores[:, 0] - VOTING_SCORE) ** 2 * overlap
+        faces.append(np.append(scores[best], weights @ places / weights.sum()))
     return faces
 
 
@@ -82,15 +90,19 @@ def _overlap(boxes: Array, box: Array) -> Array:
     return shared / (boxes[:, 2:].prod(axis=1) + box[2:].prod() - shared)
 
 
-def detector_input(image: Array) -> tuple[Array, float, float]:
-    """The image shrunk into the top left of YuNet's input, and its scale across and down."""
-    height, width = image.shape[:2]
+def shrunk_size(height: int, width: int) -> tuple[int, int]:
+    """The rows and columns that an image of this size takes in YuNet's input."""
     scale = min(1.0, SIDE / max(height, width))
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    small = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def detector_input(image: Array) -> Array:
+    """A grey, BGR or BGRx image, shrunk into the top left of YuNet's input."""
+    rows, columns = shrunk_size(*image.shape[:2])
+    small = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
     blob = np.zeros((1, 3, SIDE, SIDE), np.float32)
-    blob[0, :, : size[1], : size[0]] = small if small.ndim == 2 else small.transpose(2, 0, 1)[:3]
-    return blob, size[0] / width, size[1] / height
+    blob[0, :, :rows, :columns] = small if small.ndim == 2 else small.transpose(2, 0, 1)[:3]
+    return blob
 
 
 def detector_file() -> Path:

@@ -49,7 +49,7 @@ class Face(NamedTuple):
         """This face in a later frame, with its box and landmarks shifted as the eyes were."""
         if self.box is None or self.landmarks is None:
             return Face(frame, eyes)
-        shift = np.subtract(eyes, self.eyes).reshape(2, 2).mean(axis=0)
-        return Face(
-            frame, eyes, self.box + np.append(shift, (0, 0)), self.score, self.landmarks + shift
-        )
+        x = (eyes.left_x + eyes.right_x - self.eyes.left_x - self.eyes.right_x) / 2
+        y = (eyes.left_y + eyes.right_y - self.eyes.left_y - self.eyes.right_y) / 2
+        shift = np.array([x, y, 0, 0])
+        return Face(frame, eyes, self.box + shift, self.score, self.landmarks + shift[:2])

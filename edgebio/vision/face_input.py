@@ -102,6 +102,11 @@ class FaceInput(Record, frozen=True):
         return msgspec.json.encode({"version": 1} | {n: typed[n] for n in chosen}, order="sorted")
 
     @property
+    def read_rows(self) -> int:
+        """The rows of a crop that come from the frame."""
+        return self.height - self.blank_rows
+
+    @property
     def blur_pixels(self) -> float:
         """`blur_scale` at this crop width: the narrow Gaussian's sigma per unit of contrast."""
         return self.blur_scale * self.width / 128

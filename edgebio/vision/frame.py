@@ -11,6 +11,9 @@ from edgebio.errors import InputError
 from edgebio.limits import MAX_PIXELS, MAX_SIDE
 
 PixelFormat = Literal["grey", "bgr", "bgrx", "nv12"]
+Part = tuple[slice, slice]
+"""Some rows and columns of a frame."""
+
 CHANNELS: dict[PixelFormat, int] = {"grey": 1, "bgr": 3, "bgrx": 4, "nv12": 1}
 _BY_CHANNELS: dict[tuple[int, ...], PixelFormat] = {
     (): "grey",
@@ -93,6 +96,17 @@ class Frame:
         """A host frame as height x width (grey, or NV12's luma) or height x width x 3 or 4."""
         rows = self.pixels[: self.height]
         return rows[..., 0] if rows.shape[2:] == (1,) else rows
+
+    @property
+    def whole(self) -> Part:
+        return slice(0, self.height), slice(0, self.width)
+
+    def clipped(self, rows: slice, columns: slice) -> Part:
+        """As much of these as lies in the frame."""
+        return (
+            slice(max(0, rows.start), min(rows.stop, self.height)),
+            slice(max(0, columns.start), min(columns.stop, self.width)),
+        )
 
     def part(self, rows: slice, columns: slice) -> "Frame":
         """A rectangle of a host frame. In NV12 its edges must be even."""

@@ -10,20 +10,17 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import AcquisitionError, InputError
-from edgebio.vision.detect import SIDE, Detection, Detector, detect
+from edgebio.vision.detect import SIDE, Detection
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.quality import thumbnail
-from edgebio.vision.refine import refine
+from edgebio.vision.quality import Look
+from edgebio.vision.view import SCENE, View
 
 DETECT_EVERY = 8
 """Frames. The detector also runs at once if the pupils are lost or the scene changes."""
 
 _IDLE_FRAMES = 150
 """An empty scene in which nothing moves is searched again only this often."""
-
-_SCENE = 48
-"""The side of the thumbnail that is watched for somebody else coming into view."""
 
 _SAME_LOOK = 0.6
 """The correlation of the eye region from one frame to the next, below which the pupils are lost."""
@@ -60,8 +57,10 @@ class RegionOfInterest(NamedTuple):
         return cls(left, top, width, height)
 
     def holds(self, frame: Frame, box: Array) -> bool:
-        x, y = ((box[:2] + box[2:] / 2) / (frame.width, frame.height)).clip(0, 1)
-        return bool(0 <= x - self.left <= self.width and 0 <= y - self.top <= self.height)
+        left, top, width, height = box.tolist()
+        x = min(max((left + width / 2) / frame.width, 0), 1)
+        y = min(max((top + height / 2) / frame.height, 0), 1)
+        return 0 <= x - self.left <= self.width and 0 <= y - self.top <= self.height
 
     def cells(self, side: int) -> tuple[slice, slice]:
         """The rows and columns that it touches in a square thumbnail."""
@@ -75,39 +74,46 @@ WHOLE_FRAME = RegionOfInterest(0, 0, 1, 1)
 
 
 def find_face(
-    frame: Frame,
-    detector: Detector,
+    view: View,
     min_eye_distance: float = 20,
     last: Face | None = None,
     region: RegionOfInterest = WHOLE_FRAME,
 ) -> Face:
-    """The face of whoever is presenting in a host frame, with its pupils.
+    """The face of whoever is presenting, with its pupils.
 
     That is the largest in the region, unless another is nearly as large. `last` says where to look
     for one that is too small to be seen in the whole frame.
     """
+    frame = view.frame
 
     def inside(found: list[Detection]) -> list[Detection]:
         return [face for face in found if region.holds(frame, face.box)]
 
-    faces = inside(detect(frame.image, detector))
+    faces = inside(view.detect())
     if not faces and last and last.box is not None:
-        faces = inside(_closer(frame, detector, last.box))
+        faces = inside(_closer(view, last.box))
     if in_tiles := not faces:
-        faces = inside(_in_tiles(frame, detector, min_eye_distance))
+        faces = inside(_in_tiles(view, min_eye_distance))
     if not faces:
         raise AcquisitionError("no face")
-    view = np.array([0, 0, frame.width, frame.height])
-    face, *others = sorted(faces, key=lambda f: _area(f.box, view), reverse=True)
-    showing = (_area(other.box, view) - _area(other.box, view, face.box) for other in others)
-    if any(area > _RIVAL**2 * _area(face.box, view) for area in showing):
-        raise AcquisitionError("several faces")
+    if len(faces) > 1:
+        faces = [_largest(faces, np.array([0, 0, frame.width, frame.height]))]
+    [face] = faces
     if in_tiles or (face.eyes.distance * face.zoom < _WELL_SEEN and face.zoom < 1):
-        face = max(_closer(frame, detector, face.box), key=lambda f: f.score, default=face)
-    eyes = refine(frame.image, face.eyes)[0]
+        face = max(_closer(view, face.box), key=lambda f: f.score, default=face)
+    eyes = view.refine(face.eyes)[0]
     if not frame.holds(eyes):
         raise AcquisitionError("no face", "both eyes must be in view")
     return Face(frame, eyes, face.box, face.score, face.landmarks)
+
+
+def _largest(faces: list[Detection], frame: Array) -> Detection:
+    """The one that shows most in the frame's box, unless it has a rival."""
+    face, *others = sorted(faces, key=lambda f: _area(f.box, frame), reverse=True)
+    showing = (_area(other.box, frame) - _area(other.box, frame, face.box) for other in others)
+    if any(area > _RIVAL**2 * _area(face.box, frame) for area in showing):
+        raise AcquisitionError("several faces")
+    return face
 
 
 def _area(*boxes: Array) -> float:
@@ -116,24 +122,22 @@ def _area(*boxes: Array) -> float:
     return float(((starts + sizes).min(axis=0) - starts.max(axis=0)).clip(0).prod())
 
 
-def _closer(frame: Frame, detector: Detector, box: Array) -> list[Detection]:
+def _closer(view: View, box: Array) -> list[Detection]:
     """The face in this box, from a closer look."""
     side, centre = max(SIDE, round(3 * box[2:].max())), box[:2] + box[2:] / 2
-    left, top = (centre - side / 2).clip(0).astype(int)
-    faces = detect(frame.image, detector, (slice(top, top + side), slice(left, left + side)))
+    left, top = (centre - side / 2).clip(0).astype(int).tolist()
+    faces = view.detect((slice(top, top + side), slice(left, left + side)))
     return [f for f in faces if math.dist(f.box[:2] + f.box[2:] / 2, centre) < box[2]]
 
 
-def _in_tiles(frame: Frame, detector: Detector, min_eye_distance: float) -> list[Detection]:
+def _in_tiles(view: View, min_eye_distance: float) -> list[Detection]:
     """Faces that shrinking the whole frame loses, from ever finer overlapping tiles."""
-    finest = max(SIDE, round(SIDE * min_eye_distance / _JUST_SEEN))
+    frame, finest = view.frame, max(SIDE, round(SIDE * min_eye_distance / _JUST_SEEN))
     side, faces = max(frame.height, frame.width), list[Detection]()
     while side > finest and not faces:
         side = max(finest, side // 4)
         for top, left in product(_starts(frame.height, side), _starts(frame.width, side)):
-            faces += detect(
-                frame.image, detector, (slice(top, top + side), slice(left, left + side))
-            )
+            faces += view.detect((slice(top, top + side), slice(left, left + side)))
     boxes, scores = [f.box.tolist() for f in faces], [f.score for f in faces]
     return [faces[index] for index in cv2.dnn.NMSBoxes(boxes, scores, 0.0, 0.1)]
 
@@ -151,67 +155,59 @@ class Tracker:
     """
 
     def __init__(
-        self,
-        detector: Detector,
-        min_eye_distance: float = 20,
-        region: RegionOfInterest = WHOLE_FRAME,
+        self, min_eye_distance: float = 20, region: RegionOfInterest = WHOLE_FRAME
     ) -> None:
-        self._detector, self._min_eye_distance, self._region = detector, min_eye_distance, region
-        self._last: Face | None = None
-        self._look: Array = np.empty(0, np.float32)
+        self._min_eye_distance, self._region = min_eye_distance, region
+        self._last: tuple[Face, Look] | None = None
         self._scene: Array = np.empty(0, np.uint8)
         self._age = 0
         self._empty = False
 
-    def update(self, frame: Frame) -> Face:
-        """The face in the next host frame, or `AcquisitionError`."""
+    def update(self, view: View) -> Face:
+        """The face in the next frame, or `AcquisitionError`."""
         last, self._last = self._last, None
-        scene = cv2.resize(frame.image, (_SCENE, _SCENE), interpolation=cv2.INTER_LINEAR)
         self._age += 1
-        watched = self._region.cells(_SCENE)
-        if self._empty and self._age < _IDLE_FRAMES and not self._changed(scene)[watched].any():
+        watched = self._region.cells(SCENE)
+        if self._empty and self._age < _IDLE_FRAMES and not self._changed(view)[watched].any():
             raise AcquisitionError("no face")
-        if last and self._age < DETECT_EVERY and self._is_calm(scene, frame, last.eyes):
-            self._last = self._follow(frame, last)
+        if last and self._age < DETECT_EVERY and self._is_calm(view, last[0].eyes):
+            self._last = self._follow(view, *last)
         if self._last is None:
-            self._scene, self._age, self._empty = scene, 0, False
+            self._scene, self._age, self._empty = view.scene, 0, False
             try:
-                self._last = find_face(
-                    frame, self._detector, self._min_eye_distance, last, self._region
-                )
+                before = last[0] if last else None
+                face = find_face(view, self._min_eye_distance, before, self._region)
             except AcquisitionError as error:
                 self._empty = error.failure == "no face" and not error.detail
                 raise
-            self._look = thumbnail(self._last)
-        return self._last
+            self._last = face, view.look(face.eyes)
+        return self._last[0]
 
-    def _changed(self, scene: Array) -> Array:
-        """Which values of the thumbnail differ from those at the last detection."""
-        if scene.shape != self._scene.shape:
-            return np.ones(scene.shape, bool)
-        return cv2.absdiff(scene, self._scene) > 32
+    def _changed(self, view: View) -> Array:
+        """Which values of the scene differ from those at the last detection."""
+        return cv2.absdiff(view.scene, self._scene) > 32
 
-    def _follow(self, frame: Frame, last: Face) -> Face | None:
+    def _follow(self, view: View, last: Face, before: Look) -> tuple[Face, Look] | None:
         """The last face moved a little, unless it is lost."""
-        eyes, certainty = refine(frame.image, last.eyes)
+        frame, (eyes, certainty) = view.frame, view.refine(last.eyes)
         if certainty <= 0.5 or not frame.holds(eyes):
             return None
-        face = last.moved(frame, eyes)
-        before, self._look = self._look, thumbnail(face)
-        alike = cv2.matchTemplate(self._look, before, cv2.TM_CCOEFF_NORMED).item() > _SAME_LOOK
-        return face if alike and self._region.holds(frame, face.box_or_usual) else None
+        face, look = last.moved(frame, eyes), view.look(eyes)
+        alike = look.likeness(before) > _SAME_LOOK
+        return (face, look) if alike and self._region.holds(frame, face.box_or_usual) else None
 
-    def _is_calm(self, scene: Array, frame: Frame, eyes: Eyes) -> bool:
+    def _is_calm(self, view: View, eyes: Eyes) -> bool:
         """Whether all but this head looks as it did at the last detection."""
-        if not frame.holds(eyes):
+        if not (frame := view.frame).holds(eyes):
             return False
-        changed = self._changed(scene)
-        rows, columns = (
-            np.abs((np.arange(_SCENE) + 0.5) * size / _SCENE - centre) < reach * eyes.distance
-            for size, centre, reach in (
-                (frame.height, (eyes.left_y + eyes.right_y) / 2, 2.5),
-                (frame.width, (eyes.left_x + eyes.right_x) / 2, 1.5),
-            )
-        )
-        changed[np.ix_(rows, columns)] = False
-        return bool(changed.mean() < 0.004)
+        changed = self._changed(view)
+        rows = _cells((eyes.left_y + eyes.right_y) / 2, 2.5 * eyes.distance, frame.height)
+        columns = _cells((eyes.left_x + eyes.right_x) / 2, 1.5 * eyes.distance, frame.width)
+        changed[rows, columns] = False
+        return int(np.count_nonzero(changed)) < 0.004 * changed.size
+
+
+def _cells(centre: float, reach: float, size: int) -> slice:
+    """The scene's pixels along one axis whose centres lie within reach, in a frame of this size."""
+    first, last = ((centre + side * reach) * SCENE / size - 0.5 for side in (-1, 1))
+    return slice(max(0, math.floor(first) + 1), max(0, math.ceil(last)))

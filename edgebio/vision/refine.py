@@ -5,6 +5,7 @@
 """
 
 import threading
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import numpy as np
 from edgebio.arrays import Array, Floats
 from edgebio.vision.alignment import Grid
 from edgebio.vision.crop import resample
-from edgebio.vision.frame import Eyes
+from edgebio.vision.frame import Eyes, Frame
 
 PATCH = 32
 SPAN = 0.8
@@ -23,49 +24,72 @@ SPAN = 0.8
 CELLS = PATCH // 2
 """The network gives a logit for each of CELLS x CELLS places; zero stands for no pupil at all."""
 
+NETWORK_FILE = Path(__file__).with_name("pupils.onnx")
+
+PEAK_REACH = 2
+"""Cells on each side of the strongest one that belong to its peak."""
+
+LOGIT_LIMIT = 60.0
+
 _SETTLED = 0.08
 """A move of fewer eye distances than this needs no second look."""
+
+Peaks = Sequence[Sequence[float]]
+"""For each patch, the pupil's pixels across and down from its centre, and its probability."""
 
 _running = threading.Lock()
 
 
-def refine(image: Array, eyes: Eyes) -> tuple[Eyes, float]:
+def refine(frame: Frame, eyes: Eyes, find: Callable[[list[Grid]], Peaks]) -> tuple[Eyes, float]:
     """Better eye points, and the probability that the less certain of the two is a pupil.
 
-    An eye that is shut or covered stays where it was.
+    An eye that is shut or covered stays where it was. Points are complex numbers, x + iy.
     """
-    points = np.reshape(eyes, (2, 2))
-    start, distance, trust = points, eyes.distance, 1.0
+    start = points = [complex(*eyes[:2]), complex(*eyes[2:])]
+    distance, trust = eyes.distance, 1.0
     for _ in range(3):
-        axes = patch_axes(points)
-        with _running:
-            _network().setInput(patches(image, points, axes))
-            logits = _network().forward().reshape(2, CELLS, CELLS)
-        offsets, certainty = _peaks(logits)
-        moves = np.einsum("ea,eax->ex", offsets, axes) * (certainty > 0.5)[:, None]
-        points = points + trust * moves
+        step = (points[1] - points[0]) * SPAN / PATCH
+        # The right eye is mirrored into a left one.
+        sides, down = (step, -step), step * 1j
+        peaks = find([_patch(*each, down) for each in zip(points, sides, strict=True)])
+        moves = [
+            (x * across + y * down) * (certainty > 0.5)
+            for (x, y, certainty), across in zip(peaks, sides, strict=True)
+        ]
+        points = [point + trust * move for point, move in zip(points, moves, strict=True)]
         # The next look fades in, or a hair's difference here would move the result by all of it.
-        trust *= min(1, 3 * (np.abs(moves).max() / (_SETTLED * distance) - 1))
+        trust *= min(1, 3 * (max(map(_longer_side, moves)) / (_SETTLED * distance) - 1))
         if trust <= 0:
             break
-    height, width = image.shape[:2]
-    points = points.clip(0, (width - 1, height - 1))
-    if np.abs(np.diff(points - start, axis=0)).max() > 0.4 * distance:
+    left, right = (
+        complex(min(max(p.real, 0), frame.width - 1), min(max(p.imag, 0), frame.height - 1))
+        for p in points
+    )
+    if _longer_side((right - start[1]) - (left - start[0])) > 0.4 * distance:
         return eyes, 0.0
-    return Eyes(*points.ravel().tolist()), float(certainty.min())
+    return Eyes(left.real, left.imag, right.real, right.imag), min(peak[2] for peak in peaks)
 
 
-def patch_axes(points: Array) -> Array:
-    """Each eye's steps across and down its patch, which mirror the right eye into a left one."""
-    dx, dy = (points[1] - points[0]) * SPAN / PATCH
-    return np.array([[[dx, dy], [-dy, dx]], [[-dx, -dy], [-dy, dx]]])
+def _patch(centre: complex, across: complex, down: complex) -> Grid:
+    origin = centre - (across + down) * (PATCH - 1) / 2
+    return Grid(origin.real, origin.imag, across.real, across.imag, down.real, down.imag)
 
 
-def patches(image: Array, points: Array, axes: Array) -> Floats:
-    """The network's input: a patch centred on each point, at zero mean and unit deviation."""
-    origins = points - axes.sum(axis=1) * (PATCH - 1) / 2
-    grids = [Grid(*origin, *steps.ravel()) for origin, steps in zip(origins, axes, strict=True)]
-    return standardise(np.stack([resample(image, grid, PATCH, PATCH) for grid in grids])[:, None])
+def _longer_side(move: complex) -> float:
+    return max(abs(move.real), abs(move.imag))
+
+
+def find_pupils(image: Array, grids: Sequence[Grid]) -> Peaks:
+    """The network's answer for two patches of a grey, BGR or BGRx image."""
+    patches = standardise(
+        np.stack([resample(image, grid, PATCH, PATCH) for grid in grids])[:, None]
+    )
+    with _running:
+        _network().setInput(patches)
+        logits = _network().forward().reshape(2, CELLS, CELLS)
+    return [
+        _peak(each) for each in np.exp(logits.astype(np.float64).clip(-LOGIT_LIMIT, LOGIT_LIMIT))
+    ]
 
 
 def standardise(grey: Floats) -> Floats:
@@ -74,18 +98,18 @@ def standardise(grey: Floats) -> Floats:
     return centred / (centred.std(axis=(2, 3), keepdims=True) + 1)
 
 
-def _peaks(logits: Array) -> tuple[Array, Array]:
-    """Each map's strongest peak, in patch pixels from the centre, and that peak's probability."""
-    weights = np.exp(logits.astype(np.float64).clip(-60, 60))
-    rows, columns = np.divmod(weights.reshape(2, -1).argmax(axis=1), CELLS)
-    cells = np.arange(CELLS)
-    near_row, near_column = (np.abs(cells - peak[:, None]) <= 2 for peak in (rows, columns))
-    near = weights * near_row[:, :, None] * near_column[:, None, :]
-    mass = near.sum(axis=(1, 2))
-    centres = np.stack([near.sum(axis=1) @ cells, near.sum(axis=2) @ cells], axis=1) / mass[:, None]
-    return (centres - (CELLS - 1) / 2) * PATCH / CELLS, mass / (weights.sum(axis=(1, 2)) + 1)
+def _peak(weights: Array) -> tuple[float, float, float]:
+    """The centre of a map's strongest peak, and that peak's probability; see `Peaks`."""
+    rows, columns = (
+        slice(max(0, cell - PEAK_REACH), cell + PEAK_REACH + 1)
+        for cell in divmod(int(weights.argmax()), CELLS)
+    )
+    near, places = weights[rows, columns], (np.arange(CELLS) - (CELLS - 1) / 2) * PATCH / CELLS
+    mass = float(near.sum())
+    across, down = near.sum(axis=0) @ places[columns], near.sum(axis=1) @ places[rows]
+    return float(across) / mass, float(down) / mass, mass / (float(weights.sum()) + 1)
 
 
 @cache
 def _network() -> "cv2.dnn.Net":
-    return cv2.dnn.readNetFromONNX(np.fromfile(Path(__file__).with_name("pupils.onnx"), np.uint8))
+    return cv2.dnn.readNetFromONNX(np.fromfile(NETWORK_FILE, np.uint8))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Protocol
@@ -16,16 +17,13 @@ from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest, Tracker
-from edgebio.vision.quality import check_quality
 from edgebio.vision.samples import Sample
 from edgebio.vision.track import CLIP_FRAMES, Track, same_person
+from edgebio.vision.view import View
 
 
 class Embedder(Protocol):
     """What a stream needs of a `Pipeline`."""
-
-    @property
-    def detector(self) -> Detector: ...
 
     @property
     def face_input(self) -> FaceInput: ...
@@ -34,7 +32,7 @@ class Embedder(Protocol):
     def shape(self) -> tuple[int, ...]:
         """Of what it makes of one face."""
 
-    def to_host(self, frame: Frame) -> Frame: ...
+    def view(self, frame: Frame) -> AbstractContextManager[View]: ...
 
     def embed_face(self, face: Face) -> Floats: ...
 
@@ -52,8 +50,8 @@ class Cropper:
     def shape(self) -> tuple[int, ...]:
         return self.face_input.crops_shape
 
-    def to_host(self, frame: Frame) -> Frame:
-        return frame
+    def view(self, frame: Frame) -> AbstractContextManager[View]:
+        return nullcontext(View(frame, self.detector))
 
     def embed_face(self, face: Face) -> Floats:
         return align(face, self.face_input)
@@ -84,11 +82,11 @@ class Stream:
         self.in_view: Face | None = None
         """The face in the last frame, usable or not. Its frame is the caller's."""
         self.stage_ms: dict[str, float] = {}
-        """What the last frame's steps on the host took."""
+        """What the last frame's steps before the networks took."""
         self._embedder, self._size, self._check = embedder, size, check
         self._keep_poor, self._keep_faces = keep_poor, keep_faces
         self._least = embedder.face_input.min_eye_distance
-        self._tracker = Tracker(embedder.detector, self._least, region)
+        self._tracker = Tracker(self._least, region)
         self._embeddings: deque[Floats] = deque(maxlen=size)
         self._judge = liveness
         self._liveness: deque[float] = deque(maxlen=size)
@@ -114,27 +112,31 @@ class Stream:
 
     def add(self, pixels: Any, eyes: Eyes | None = None, *, live: bool = True) -> Face:
         """As `push`. A recording may go on after its person has left, so a gap loses nothing."""
-        frame = Frame.of(pixels)
-        host, start = self._embedder.to_host(frame), perf_counter()
-        self.in_view = None
+        with self._embedder.view(Frame.of(pixels)) as view:
+            face = self._usable_face(view, eyes, live)
+            liveness = [self._judge(face)] if self._judge else []
+            self._embeddings.append(self._embedder.embed_face(face))
+            self._liveness.extend(liveness)
+            if self._keep_faces:
+                # A camera or a socket reuses its buffer.
+                host = view.on_host()
+                self._faces.append(face._replace(frame=Frame.of(host.pixels.copy(), host.format)))
+        return face
+
+    def _usable_face(self, view: View, eyes: Eyes | None, live: bool) -> Face:
+        self.in_view, start = None, perf_counter()
         try:
-            face = self._tracker.update(host) if eyes is None else Face.at(host, eyes)
+            face = self._tracker.update(view) if eyes is None else Face.at(view.frame, eyes)
         except AcquisitionError as error:
             if live or error.failure == "several faces":
                 self.clear()
             raise
         self.in_view, found = face, perf_counter()
         if not self._keep_poor:
-            check_quality(face, self._least)
+            view.check_quality(face.eyes, self._least)
         self.stage_ms = {"find_eyes": (found - start) * 1e3} if eyes is None else {}
         self.stage_ms["quality"] = (perf_counter() - found) * 1e3
         self._check(face)
-        liveness = [self._judge(face)] if self._judge else []
-        self._embeddings.append(self._embedder.embed_face(face._replace(frame=frame)))
-        self._liveness.extend(liveness)
-        if self._keep_faces:
-            # A camera or a socket reuses its buffer.
-            self._faces.append(face._replace(frame=Frame.of(host.pixels.copy(), host.format)))
         return face
 
     def read(self, sample: Sample) -> Track:

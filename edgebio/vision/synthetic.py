@@ -38,14 +38,17 @@ def render(person: int, variation: int, width: int = 192, height: int = 192) -> 
 
 
 def is_synthetic(image: Array) -> bool:
-    """Whether `render` drew this picture. No photograph keeps one tint to within rounding."""
+    """Whether `render` drew this picture, or what it is a thumbnail of.
+
+    No photograph keeps one tint to within those two roundings.
+    """
     if image.ndim == 2:
         return False
     step = max(1, min(image.shape[:2]) // 24)
     greys = image[::step, ::step, :3].reshape(-1, 3) / np.array(_TINT)
     # In the dark any tint is within rounding of ours, and at white it is clipped.
-    telling = greys[(greys[:, 1] > 16) & (greys[:, 1] < 235)]
-    return bool(len(telling) and np.abs(np.diff(telling)).max() < 2)
+    telling = greys[(greys[:, 1] > 20) & (greys[:, 1] < 235)]
+    return bool(len(telling) and np.abs(np.diff(telling)).max() < 2.25)
 
 
 def write_people(folder: Path, people: int, samples: int, seed: int, frames: int = 0) -> None:

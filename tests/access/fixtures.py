@@ -49,10 +49,10 @@ def footage(people, monkeypatch):
     """Frames of Ada standing still, with a tracker that needs no detector to find her."""
     pixels, eyes = face(people, ADA)
 
-    def update(tracker, frame):
-        if frame.image.std() < 5:
+    def update(tracker, view):
+        if view.frame.image.std() < 5:
             raise AcquisitionError("no face")
-        return Face(frame, eyes)
+        return Face(view.frame, eyes)
 
     monkeypatch.setattr(stream.Tracker, "update", update)
     return [cv2.convertScaleAbs(pixels, alpha=1 - n / 100) for n in range(20)]

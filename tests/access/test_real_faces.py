@@ -127,9 +127,7 @@ def test_ordinary_people_and_copies_of_them_raise_nothing(pipeline, shared_data)
 def test_liveness_is_on_by_default_and_says_why_it_refuses(pipeline, speakers, tmp_path):
     frames = speakers[0][:5]
     grey = [cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY) for frame in frames]
-    left, top, width, height = locate.find_face(
-        locate.Frame.of(frames[0]), pipeline.detector
-    ).box.astype(int)
+    left, top, width, height = pipeline.stream().add(frames[0]).box.astype(int)
     tight = frames[0][top : top + height, left : left + width]
     with Door.open(pipeline, tmp_path / "people.db") as door:
         door.enroll("Ada", frames)

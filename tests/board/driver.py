@@ -22,7 +22,8 @@ from edgebio.files import cache_folder, locked
 from edgebio.kernels.face import face_launches
 from edgebio.kernels.launch import ALIGNMENT, DOMAIN, node_launch
 from edgebio.kernels.preprocess import FRAME
-from edgebio.kernels.store import load_kernel
+from edgebio.kernels.store import has_kernel, load_kernel
+from edgebio.kernels.view import view_launches
 from tests.board.heap import Heap, run_kernel, view
 
 SM = 87
@@ -64,7 +65,7 @@ class Driver:
         self.heap = Heap()
         self.calls = Counter()
         self.faults = []
-        self.copied = 0
+        self.copied = self.downloaded = 0
         self.broken = False
         """Set it to fail as a GPU does after a kernel's illegal access."""
         self.sabotage = lambda launch, addresses: None
@@ -86,6 +87,11 @@ class Driver:
     def __exit__(self, *exception):
         ctypes.c_void_p.in_dll(library(), "fake_hook").value = Driver.active = None
 
+    def do_nothing(self):
+        """From now on every call succeeds at once, and has no effect."""
+        hook = ctypes.c_void_p.in_dll(library(), "fake_hook")
+        hook.value = ctypes.cast(library().do_nothing, ctypes.c_void_p).value
+
     def learn(self, bundle):
         """A cubin cannot run here, so remember which launch each of a bundle's stands for."""
         import onnx
@@ -97,6 +103,8 @@ class Driver:
             if network.face_input
             for launch in face_launches(bundle, name, SM)
         ]
+        if bundle.takes_faces:
+            launches += [each for each in view_launches(bundle) if has_kernel(bundle, each, SM)]
         for graph in manifest.networks["model"].graphs:
             nodes = onnx.load(bundle.path(graph.file)).graph.node
             launches += [node_launch(node) for node in nodes if node.domain == DOMAIN]
@@ -210,6 +218,7 @@ class Driver:
         def work():
             ctypes.memmove(to, source, size)
             self.copied += size
+            self.downloaded += size * (self.heap.kind(to, size) != "device")
 
         if "pageable" in (self.heap.kind(to, size), self.heap.kind(source, size)):
             assert not getattr(self._thread, "capture", None), "captured a pageable copy"
@@ -280,7 +289,7 @@ class Driver:
 
     def _run(self, launch, grid, addresses):
         sizes = [buffer.nbytes for buffer in launch.inputs + launch.outputs]
-        if launch.kernel.startswith("preprocess"):
+        if launch.kernel.startswith(("preprocess", "detect.shrink")):
             frame, pitch, height, width, channels, nv12 = struct.unpack_from(
                 FRAME.format, view(addresses[0], FRAME.size)
             )

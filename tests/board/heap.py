@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from edgebio.kernels.worker import Worker, device_function
+from edgebio.kernels.worker import Worker, interpreted_function
 
 BASE, SIZE = 0x2000_0000_0000, 1 << 33
 _MAP_FIXED_NOREPLACE = 0x100000
@@ -83,4 +83,4 @@ def _run(path, launch, grid, addresses):
         for address, kind in zip(addresses, kinds, strict=True)
     ]
     with np.errstate(all="ignore"):
-        device_function(launch.kernel)[grid](*pointers, **launch.constants)
+        interpreted_function(launch.kernel)[grid](*pointers, **launch.constants)

@@ -8,6 +8,13 @@ typedef uint64_t word;
 
 int (*fake_hook)(const char *name, const word *arguments);
 
+/* A hook for timing the host's share alone. */
+int do_nothing(const char *name, const word *arguments) {
+    (void)name;
+    (void)arguments;
+    return 0;
+}
+
 #define CALL(name)                                                                              \
     int name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j,    \
              word k) {                                                                          \

@@ -19,6 +19,7 @@ from edgebio.vision.frame import Frame
 from edgebio.vision.locate import find_face
 from edgebio.vision.read import read_image
 from edgebio.vision.samples import list_samples
+from edgebio.vision.view import View
 
 
 def spoil(draft, network, output, by):
@@ -60,6 +61,6 @@ def test_the_fp16_detector_leaves_the_eye_points_where_they_are(sface, shared_da
     runs = [open_graph(bundle, "detector", precision) for precision in ("fp32", "fp16")]
     for file in sorted(shared_data.glob("london/*/*.jpg"))[::5]:
         frame = Frame.of(read_image(file))
-        exact, half = (find_face(frame, lambda x, run=run: run({"input": x})) for run in runs)
+        exact, half = (find_face(View(frame, lambda x, run=run: run({"input": x}))) for run in runs)
         assert half.eyes == pytest.approx(exact.eyes, abs=0.1)
         np.testing.assert_allclose(half.landmarks, exact.landmarks, atol=0.2)

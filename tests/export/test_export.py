@@ -16,6 +16,7 @@ from edgebio.graph.session import open_session
 from edgebio.models.cs_vit import CsVit, CsVitConfig
 from edgebio.vision.frame import Frame
 from edgebio.vision.locate import find_face
+from edgebio.vision.view import View
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_a_real_bundle_carries_its_detector(
     (run / "run.json").write_text(json.dumps(stored))
     export(run, tmp_path / "bundle")
     image = read_image(shared_data / "london/001/neutral.jpg")
-    expected = find_face(Frame.of(image), detector).eyes
+    expected = find_face(View(Frame.of(image), detector)).eyes
     monkeypatch.setenv("EDGEBIO_DETECTOR", str(tmp_path / "absent"))
     np.testing.assert_allclose(
         Pipeline.load(tmp_path / "bundle", device="cpu").locate(image), expected, atol=0.05

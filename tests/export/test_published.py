@@ -12,6 +12,7 @@ from edgebio.export.model import export
 from edgebio.export.published import PUBLISHED
 from edgebio.vision.face import Face
 from edgebio.vision.locate import find_face
+from edgebio.vision.view import View
 
 SFACE = "models/face_recognition_sface_2021dec_int8bq.onnx"
 
@@ -27,7 +28,7 @@ def test_sface_gives_what_opencv_gives_for_the_same_landmarks(sface, models, lon
     theirs = opencv_sface()
     with Pipeline.load(sface, device="cpu") as pipeline:
         for image in london:
-            face = find_face(Frame.of(image), pipeline.detector)
+            face = find_face(View(Frame.of(image), pipeline.detector))
             row = np.float32([[*face.box, *face.landmarks.ravel(), 1]])
             expected = unit(theirs.feature(theirs.alignCrop(image, row))[0])
             assert pipeline.embed(image) @ expected > 0.99
@@ -37,7 +38,7 @@ def test_sface_gives_what_opencv_gives_for_the_same_landmarks(sface, models, lon
 def test_sface_eyes_reads_nothing_below_the_nose_bridge(sface_eyes, london):
     with Pipeline.load(sface_eyes, device="cpu") as pipeline:
         assert pipeline.face_input.shape == (3, 64, 112)
-        face = find_face(Frame.of(london[0]), pipeline.detector)
+        face = find_face(View(Frame.of(london[0]), pipeline.detector))
         masked, landmarks = london[0].copy(), face.landmarks.copy()
         masked[round(landmarks[:2, 1].max() + 0.35 * face.eyes.distance) :] = 0
         landmarks[2:] += 20

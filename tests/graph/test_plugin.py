@@ -14,7 +14,7 @@ from edgebio.graph.lowering.simplify import simplify
 from edgebio.graph.plugin import nodes as plugin_nodes
 from edgebio.graph.plugin import publish as plugin
 from edgebio.graph.plugin.fused import fused_graph
-from edgebio.graph.plugin.publish import add_plugin_graphs, derive_plugin_graph
+from edgebio.graph.plugin.publish import add_plugin_graphs, unfuse_fp16
 from edgebio.graph.plugin.session import open_plugin_session
 from edgebio.graph.publish import add_network
 from edgebio.kernels.compiler import obstacle
@@ -93,7 +93,7 @@ def test_both_models_ship_their_preprocessing(cs_vit_bundle, periocular_bundle):
 def test_deriving_replaces_the_fused_graph(cs_vit_bundle, tmp_path):
     bundle = Bundle.open(shutil.copytree(cs_vit_bundle, tmp_path / "bundle"))
     with bundle.edit() as draft:
-        derive_plugin_graph(draft, "fp16")
+        unfuse_fp16(draft)
     assert kernels(bundle, "fp16") == POC * 2
     assert all(has_cubins(bundle, launch) for launch in launches(bundle, "fp16"))
 

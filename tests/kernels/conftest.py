@@ -1,39 +1,48 @@
 """`machine` runs each test of a kernel twice: in the interpreter, and on a GPU if there is one."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from edgebio.kernels.compiler import compile_kernels
-from edgebio.kernels.interpret import interpret, interpret_preprocess
-from edgebio.kernels.preprocess import pack_parameters, preprocess_launches
+from edgebio.kernels.interpret import interpret
+from edgebio.kernels.preprocess import Placed, pack_parameters, preprocess_launches
+from edgebio.kernels.view import SHRINK, pack_shrink
 from edgebio.vision.alignment import face_grids
 
 
-class OnGpu:
+class Machine:
+    run = staticmethod(interpret)
+
+    def preprocess(self, face, settings):
+        grids, size = face_grids(face, settings), (settings.height, settings.width)
+        parameters = pack_parameters(Placed.of(face.frame, 0), grids, *size)
+        return self._read(preprocess_launches(settings), parameters, face.frame)[0]
+
+    def shrink(self, frame):
+        return self._read([SHRINK], pack_shrink(Placed.of(frame, 0)), frame)
+
+    def _read(self, launches, parameters, frame):
+        span = (len(frame.pixels) - 1) * frame.pitch + frame.pixels[0].size
+        memory = np.lib.stride_tricks.as_strided(frame.pixels, (span,), (1,))
+        return self.run(launches, [np.frombuffer(parameters, np.int32).copy()], memory)[0]
+
+
+class OnGpu(Machine):
     def __init__(self, device):
         self.device = device
 
-    def run(self, launches, inputs):
+    def run(self, launches, inputs, frame=None):
         """Runs several times over, since a race shows as results that differ."""
         binaries = compile_kernels([(launch, self.device.gpu.sm) for launch in launches])
         with self.device:
             kernels = list(map(self.device.load, launches, binaries))
+            if frame is not None:  # Any alignment must do.
+                inputs[0][:2].view(np.uint64)[:] = self._upload(np.r_[np.uint8(0), frame]) + 1
             sources = [self._upload(array) for array in inputs]
             first, *others = (self._once(kernels, sources, launches[0].outputs) for _ in range(4))
         for other in others:
             np.testing.assert_array_equal(other[0], first[0])
         return first
-
-    def preprocess(self, face, settings):
-        frame, grids = face.frame, face_grids(face, settings)
-        span = (len(frame.pixels) - 1) * frame.pitch + frame.pixels[0].size
-        memory = np.lib.stride_tricks.as_strided(frame.pixels, (span,), (1,))
-        with self.device:
-            address = self._upload(np.r_[np.uint8(0), memory]) + 1  # Any alignment must do.
-        parameters = np.frombuffer(pack_parameters(frame, address, grids, settings), np.int32)
-        return self.run(preprocess_launches(settings), [parameters])[0][0]
 
     def _once(self, kernels, sources, buffers):
         outputs = [np.full(buffer.shape, np.nan, buffer.dtype) for buffer in buffers]
@@ -56,7 +65,7 @@ class OnGpu:
 @pytest.fixture(scope="module", params=["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
 def machine(request):
     if request.param == "interpreter":
-        yield SimpleNamespace(run=interpret, preprocess=interpret_preprocess)
+        yield Machine()
         return
     from edgebio.hardware.gpu import require_gpu
     from edgebio.runtime.cuda import Device

@@ -10,11 +10,13 @@ import pytest
 
 from edgebio.errors import MissingError
 from edgebio.graph.plugin.fused import fused_graph
+from edgebio.graph.plugin.weights_only import with_8_bit_weights
 from edgebio.kernels import compiler
 from edgebio.kernels.compiler import compile_kernels, obstacle
 from edgebio.kernels.launch import Buffer, node_launch
 from edgebio.kernels.poc import poc_fits, poc_launch
 from edgebio.kernels.preprocess import preprocess_launches
+from edgebio.kernels.view import DECODE, MEASURE, PEAKS, SHRINK
 from edgebio.models.cs_vit import CsVit, CsVitConfig
 from edgebio.vision.face_input import FaceInput, Region
 
@@ -92,6 +94,33 @@ def test_attention_stores_nothing_but_its_result(base, dump):
     (binary,) = compile_kernels([(base["poc.attention"], 87)])
     stores = re.findall(r"STG\S+", dump(binary, "nvdisasm"))
     assert stores == ["STG.E.128"] * (32 * 64 * 2 // 16 // binary.threads)
+
+
+def test_8_bit_weights_are_widened_without_the_slow_converter(dump):
+    half = fused_graph(CsVit(CsVitConfig(blocks=1)).eval())
+    roles = [f"block0/{stream}/{role}" for stream in ("forehead", "periocular") for role in "qkv"]
+    _, block, head, _ = with_8_bit_weights(half, [*roles, "head/linear"]).graph.node
+    for binary in compile_kernels([(node_launch(node), 87) for node in (block, head)]):
+        assert "I2F" not in dump(binary, "nvdisasm")
+        assert "STACK:0 " in dump(binary, "cuobjdump", "-res-usage")
+
+
+@pytest.mark.parametrize("sm", [87, 110])
+def test_the_kernels_that_find_a_face_fit_an_sm_and_spill_nothing(dump, sm):
+    if reason := obstacle(sm):
+        pytest.skip(reason)
+    for binary in compile_kernels([(launch, sm) for launch in (SHRINK, DECODE, PEAKS, MEASURE)]):
+        usage = dump(binary, "cuobjdump", "-res-usage")
+        assert "STACK:0 " in usage and binary.shared_bytes <= 48 * 1024, binary.entry
+        assert binary.threads * int(re.search(r"REG:(\d+)", usage)[1]) <= 65536
+
+
+def test_the_pupil_network_waits_for_each_layer(dump):
+    """A barrier follows each store to the workspace, whose loads are the 128-bit ones."""
+    (binary,) = compile_kernels([(PEAKS, 87)])
+    words = re.findall(r"LDG\S*128|STG|BAR", dump(binary, "nvdisasm"))
+    order = "".join(word[0] for word in words)
+    assert re.search("SB+L", order) and "SL" not in order, order
 
 
 def test_the_blur_waits_for_its_own_rows(base, dump):

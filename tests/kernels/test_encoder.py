@@ -4,6 +4,7 @@ import torch
 from onnx import numpy_helper
 
 from edgebio.graph.plugin.fused import fused_graph
+from edgebio.graph.plugin.weights_only import with_8_bit_weights
 from edgebio.kernels.launch import DOMAIN, node_launch
 from edgebio.kernels.preprocess import preprocess_launches
 from edgebio.models.cs_vit import CsVit, CsVitConfig
@@ -31,16 +32,24 @@ def error(found, expected):
     return np.linalg.norm(found - expected.numpy()) / expected.norm().item()
 
 
-@pytest.mark.parametrize("config", SHAPES.values(), ids=SHAPES)
-def test_every_launch_matches_pytorch(machine, config):
-    model = unsettled(config)
-    graph = fused_graph(model).graph
-    crops = torch.rand(1, 2, config.size, config.size)
-    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+def launched(machine, model, crops):
+    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     values["crops"] = crops.numpy()
-    for node in graph.node:
+    for node in model.graph.node:
         inputs = [values[name] for name in node.input]
         (values[node.output[0]],) = machine.run([node_launch(node)], inputs)
+    return values
+
+
+def all_layers(config):
+    roles = [f"{stream}/{role}" for stream in ("forehead", "periocular") for role in "qkv"]
+    return {"head/linear", *(f"block{i}/{role}" for i in range(config.blocks) for role in roles)}
+
+
+@pytest.mark.parametrize("config", SHAPES.values(), ids=SHAPES)
+def test_every_launch_matches_pytorch(machine, config):
+    model, crops = unsettled(config), torch.rand(1, 2, config.size, config.size)
+    values = launched(machine, fused_graph(model), crops)
 
     def streams(name):
         heads = torch.tensor(values[name]).float().unflatten(1, (config.heads, -1))
@@ -54,6 +63,27 @@ def test_every_launch_matches_pytorch(machine, config):
         source = f"block{index}"
         assert error(streams(source).numpy(), expected) < 6e-3
     assert error(values["embedding"], model(crops)) < 0.02
+
+
+@pytest.mark.parametrize("config", [SHAPES["nothing a power of two"], SHAPES["largest head"]])
+def test_8_bit_weights_match_pytorch_with_the_same_rounding(machine, config):
+    model, crops = unsettled(config), torch.rand(1, 2, config.size, config.size)
+    for name, weight in model.named_parameters():
+        if name.endswith((".q.weight", ".k.weight", ".v.weight", "head.weight")):
+            steps = weight.flatten(1).abs().amax(1) / 127
+            zeros = torch.zeros(len(steps), dtype=torch.int32)
+            weight[:] = torch.fake_quantize_per_channel_affine(weight, steps, zeros, 0, -127, 127)
+    graph = with_8_bit_weights(fused_graph(model), all_layers(config))
+    assert sum(t.name.endswith("/levels") for t in graph.graph.initializer) == config.blocks + 1
+    assert error(launched(machine, graph, crops)["embedding"], model(crops)) < 0.005
+
+
+def test_base_in_int8_reads_half_the_bytes_and_spares_what_the_gate_did():
+    half, layers = fused_graph(CsVit(CsVitConfig()).eval()), all_layers(CsVitConfig())
+    assert with_8_bit_weights(half, layers).ByteSize() < 0.53 * half.ByteSize()
+    spared = with_8_bit_weights(half, layers - {"head/linear", "block2/forehead/k"})
+    rounded = [t.name for t in spared.graph.initializer if t.name.endswith("/levels")]
+    assert rounded == ["block0/levels", "block1/levels", "block3/levels"]
 
 
 def test_base_goes_from_frame_to_embedding_in_11_launches():

@@ -1,6 +1,7 @@
 """Both GPU backends against the CPU one: on the pretend board, and on any real GPU."""
 
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -89,7 +90,7 @@ def test_a_face_too_large_for_the_pinned_buffer(rig, monkeypatch):
     from edgebio.runtime import frames
 
     if rig.driver:  # The interpreter would take minutes over a real one.
-        monkeypatch.setattr(frames, "UPLOADS", frames.UPLOADS[:1])
+        monkeypatch.setattr(frames, "PINNED_BYTES", 0)
     assert agree(rig, *(face(2) if rig.driver else face(2, 6000, 6000)))
 
 
@@ -109,7 +110,8 @@ def test_a_cuda_frame_is_read_in_place_after_its_stream(rig):
             return Frame.of(SimpleNamespace(__cuda_array_interface__=interface))
 
         assert agree(rig, deliver(), eyes, frame)
-        assert np.array_equal(rig.gpu.backend.to_host(deliver()).pixels, frame.pixels)
+        with rig.gpu.view(deliver()) as view:
+            assert np.array_equal(view.on_host().pixels, frame.pixels)
 
 
 def test_host_memory_posing_as_a_cuda_frame_is_refused(rig):
@@ -126,8 +128,8 @@ def test_a_frame_is_one_launch_and_only_the_face_is_copied(rig, driver):
     driver.copied = 0
     rig.gpu.backend.embed(Face(frame, eyes))
     once = "cuCtxPushCurrent", "cuGraphLaunch", "cuStreamSynchronize", "cuCtxPopCurrent"
-    assert driver.calls == dict.fromkeys(once, 1)
-    assert driver.copied == 0 if driver.integrated else 0 < driver.copied < frame.pixels.size / 50
+    assert driver.calls == Counter(once, cuMemcpyAsync=int(not driver.integrated))
+    assert driver.copied < (200 if driver.integrated else frame.pixels.size / 50)
 
 
 def test_every_network_matches_its_reference(rig):

@@ -45,9 +45,25 @@ def test_a_wrong_crop_kernel_fails_the_self_test(board):
         Pipeline.load(board.bundle)
 
 
-def test_a_device_fault_is_an_error_and_a_closed_pipeline_refuses(board):
+@pytest.mark.parametrize(
+    ("kernel", "named"), [("pupils.peaks", "pupils"), ("quality.measure", "sharpness")]
+)
+def test_a_wrong_kernel_for_finding_faces_fails_the_self_test(board, kernel, named):
+    def spoil(launch, addresses):
+        if launch.kernel == kernel:
+            array_at(addresses[len(launch.inputs)], "float32", 3)[...] += 0.1
+
+    board.driver.sabotage = spoil
+    with pytest.raises(CheckError, match=f"self-test failed: the GPU and the CPU .* {named}"):
+        Pipeline.load(board.bundle)
+
+
+def test_a_device_fault_is_an_error_and_a_closed_pipeline_refuses(board, monkeypatch):
     image, eyes = render(1, 0)
     with Pipeline.load(board.bundle) as pipeline:
+        with monkeypatch.context() as silent, pytest.raises(CheckError, match="not a number"):
+            silent.setattr(board.driver, "cuGraphLaunch", lambda: None)
+            pipeline.embed(image, eyes)
         board.driver.broken = True
         with pytest.raises(CheckError, match="CUDA_ERROR_ILLEGAL_ADDRESS"):
             pipeline.embed(image, eyes)
@@ -74,7 +90,7 @@ def test_the_pycuda_example(board, tmp_path, monkeypatch):
     pycuda = SimpleNamespace(gpuarray=SimpleNamespace(to_gpu=to_gpu))
     for name in ("pycuda", "pycuda.autoprimaryctx"):
         monkeypatch.setitem(sys.modules, name, pycuda)
-    monkeypatch.setattr("edgebio.vision.locate.find_face", lambda frame, *_: Face(frame, eyes))
+    monkeypatch.setattr("edgebio.vision.locate.find_face", lambda view, *_: Face(view.frame, eyes))
     cv2.imwrite(str(tmp_path / "face.png"), image)
     monkeypatch.setattr(sys, "argv", ["", str(board.bundle.root), str(tmp_path / "face.png")])
     found = runpy.run_path(ROOT / "examples" / "pycuda_frame.py")["embedding"]

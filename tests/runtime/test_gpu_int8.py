@@ -1,7 +1,8 @@
-"""INT8 graphs, with their Q/DQ pairs around plugin nodes, through both backends."""
+"""The fused INT8 graph through both backends."""
 
 import shutil
 
+import onnx
 import pytest
 
 from edgebio import Pipeline
@@ -23,7 +24,16 @@ def check(bundle, backend):
     face = render(5, 1)
     with Pipeline.load(bundle, backend=backend, precision="int8") as pipeline:
         assert (pipeline.backend.precision, pipeline.backend.attention) == ("int8", "plugin")
-        assert pipeline.embed(*face) @ Pipeline.load(bundle, device="cpu").embed(*face) > 0.99
+        assert (
+            pipeline.embed(*face)
+            @ Pipeline.load(bundle, precision="fp32", device="cpu").embed(*face)
+            > 0.99
+        )
+        graph = onnx.load(
+            pipeline.bundle.path(pipeline.bundle.graph("model", "int8", "plugin").file)
+        )
+    assert {node.domain for node in graph.graph.node} == {"edgebio"}
+    assert "head/levels" in {tensor.name for tensor in graph.graph.initializer}
 
 
 @pytest.mark.parametrize("backend", ["torch", "tensorrt"])

@@ -6,6 +6,7 @@ from edgebio.export.published import PUBLISHED
 from edgebio.vision.cover import cover
 from edgebio.vision.face_input import PERIOCULAR, FaceInput
 from edgebio.vision.locate import find_face
+from edgebio.vision.view import View
 
 WHOLE = PUBLISHED["sface"].description.face_input()
 COVERS = {
@@ -20,7 +21,7 @@ COVERS = {
 def test_covers_are_named_on_real_faces(kind, shared_data, detector):
     named = []
     for file in sorted(shared_data.glob("london/*/neutral.jpg"))[::4]:
-        face = find_face(Frame.of(read_image(file)), detector)
+        face = find_face(View(Frame.of(read_image(file)), detector))
         if kind:
             *corners, colour = COVERS[kind]
             middle, apart = face.landmarks[:2].mean(axis=0), face.eyes.distance

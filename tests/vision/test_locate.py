@@ -8,20 +8,23 @@ import pytest
 from edgebio import AcquisitionError, Eyes, Frame, MissingError, read_image
 from edgebio.vision import detect
 from edgebio.vision.eyes_csv import read_eyes_csv
-from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput, Region
 from edgebio.vision.locate import DETECT_EVERY, Tracker, find_face
-from edgebio.vision.quality import check_quality
 from edgebio.vision.read import read_video
-from edgebio.vision.refine import refine
 from edgebio.vision.samples import open_sample
 from edgebio.vision.stream import Cropper, Stream
 from edgebio.vision.synthetic import render
+from edgebio.vision.view import View
 
 
 def error(found, truth):
     """The worse eye's distance from the truth, in eye distances."""
     return np.linalg.norm(np.subtract(found, truth).reshape(2, 2), axis=1).max() / truth.distance
+
+
+def tracking(detector):
+    tracker = Tracker()
+    return lambda frame: tracker.update(View(frame, detector))
 
 
 @pytest.fixture
@@ -35,7 +38,7 @@ def test_decoding_matches_opencvs_own(face, detector):
     """Without its suppression OpenCV gives every anchor, of which ours is the weighted mean."""
     model = os.environ["EDGEBIO_DETECTOR"]
     anchors = cv2.FaceDetectorYN.create(model, "", (320, 320), 0.5, 1.0).detect(face)[1]
-    [found] = detect.detect(face, detector)
+    [found] = View(Frame.of(face), detector).detect()
     expected = np.average(anchors[:, :14], axis=0, weights=(anchors[:, 14] - 0.5) ** 2)
     np.testing.assert_allclose([*found.box, *found.landmarks.ravel()], expected, atol=0.01)
     assert found.score == pytest.approx(anchors[:, 14].max(), abs=1e-4)
@@ -44,10 +47,12 @@ def test_decoding_matches_opencvs_own(face, detector):
 def test_pupils_of_people_left_out_of_the_fit(shared_data, detector):
     held_out = sorted(read_eyes_csv(shared_data / "london").items())[::3]
     errors = [
-        error(find_face(Frame.of(read_image(path)), detector).eyes, eyes) for path, eyes in held_out
+        error(find_face(View(Frame.of(read_image(path)), detector)).eyes, eyes)
+        for path, eyes in held_out
     ]
     rough = [
-        error(detect.detect(read_image(path), detector)[0].eyes, eyes) for path, eyes in held_out
+        error(View(Frame.of(read_image(path)), detector).detect()[0].eyes, eyes)
+        for path, eyes in held_out
     ]
     print(f"median error {np.median(errors):.2%}, from YuNet's {np.median(rough):.2%}")
     assert np.median(errors) <= 0.04
@@ -56,8 +61,8 @@ def test_pupils_of_people_left_out_of_the_fit(shared_data, detector):
 def test_refining_needs_no_detector_and_leaves_covered_eyes_alone():
     image, eyes = render(3, 0)
     rough = Eyes(*np.add(eyes, (5, -4, -3, 5)))
-    assert error(refine(image, rough)[0], eyes) < 0.05
-    unmoved, certainty = refine(np.full_like(image, 90), rough)
+    assert error(View(Frame.of(image)).refine(rough)[0], eyes) < 0.05
+    unmoved, certainty = View(Frame.of(np.full_like(image, 90))).refine(rough)
     assert unmoved == rough
     assert certainty < 0.5
 
@@ -65,7 +70,7 @@ def test_refining_needs_no_detector_and_leaves_covered_eyes_alone():
 def test_no_face_and_several_faces(face, detector):
     for image, name in ((face * 0, "no face"), (np.hstack([face, face]), "several faces")):
         with pytest.raises(AcquisitionError) as caught:
-            find_face(Frame.of(image), detector)
+            find_face(View(Frame.of(image), detector))
         assert caught.value.failure == name
 
 
@@ -79,18 +84,18 @@ def test_no_face_and_several_faces(face, detector):
     ],
 )
 def test_poor_faces_are_named(face, detector, spoil, scale, name):
-    image, eyes = face, find_face(Frame.of(face), detector).eyes
-    check_quality(Face(Frame.of(image), eyes), 20)
+    image, eyes = face, find_face(View(Frame.of(face), detector)).eyes
+    View(Frame.of(image)).check_quality(eyes, 20)
     with pytest.raises(AcquisitionError) as caught:
-        check_quality(Face(Frame.of(spoil(image)), Eyes(*np.multiply(eyes, scale))), 20)
+        View(Frame.of(spoil(image))).check_quality(Eyes(*np.multiply(eyes, scale)), 20)
     assert caught.value.failure == name
 
 
 def test_tracking_agrees_with_detection_and_seldom_detects(shared_data, detector):
     calls = []
-    tracker = Tracker(lambda blob: calls.append(1) or detector(blob))
+    track = tracking(lambda blob: calls.append(1) or detector(blob))
     frames = [Frame.of(pixels) for pixels in read_video(shared_data / "grid-video/bbaf2n.mpg")]
-    pairs = [(tracker.update(frame), find_face(frame, detector)) for frame in frames]
+    pairs = [(track(frame), find_face(View(frame, detector))) for frame in frames]
     assert np.median([error(tracked.eyes, found.eyes) for tracked, found in pairs]) < 0.02
     apart = [np.abs(t.landmarks - f.landmarks).max() / f.eyes.distance for t, f in pairs]
     assert np.median(apart) < 0.05
@@ -98,11 +103,11 @@ def test_tracking_agrees_with_detection_and_seldom_detects(shared_data, detector
 
 
 def test_a_second_face_ends_the_track_at_once(face, detector):
-    tracker, wall = Tracker(detector), np.full_like(face, face[0, 0])
+    track, wall = tracking(detector), np.full_like(face, face[0, 0])
     for _ in range(2):
-        tracker.update(Frame.of(np.hstack([face, wall])))
+        track(Frame.of(np.hstack([face, wall])))
     with pytest.raises(AcquisitionError, match="several faces"):
-        tracker.update(Frame.of(np.hstack([face, face])))
+        track(Frame.of(np.hstack([face, face])))
 
 
 def test_a_download_with_the_wrong_hash_is_not_kept(tmp_path, monkeypatch):
@@ -137,12 +142,12 @@ def test_a_second_face_in_a_file_voids_the_frames_before_it(face, detector, tmp_
 
 def test_an_empty_scene_is_searched_only_when_it_changes(face, detector):
     calls, random = [], np.random.default_rng(0)
-    tracker = Tracker(lambda blob: calls.append(1) or detector(blob))
+    track = tracking(lambda blob: calls.append(1) or detector(blob))
     for _ in range(30):
         with pytest.raises(AcquisitionError, match="no face"):
-            tracker.update(Frame.of(random.normal(90, 3, face.shape).astype(np.uint8)))
+            track(Frame.of(random.normal(90, 3, face.shape).astype(np.uint8)))
     assert len(calls) == 1
-    assert tracker.update(Frame.of(face)).score > 0.9
+    assert track(Frame.of(face)).score > 0.9
 
 
 @pytest.mark.parametrize("share", [0.2, 0.6, 0.85])
@@ -153,6 +158,6 @@ def test_the_largest_face_counts_unless_another_is_nearly_as_large(face, detecto
     frame = Frame.of(np.hstack([beside, face]))
     if share > 0.7:
         with pytest.raises(AcquisitionError, match="several faces"):
-            find_face(frame, detector)
+            find_face(View(frame, detector))
     else:
-        assert find_face(frame, detector).eyes.left_x > 320
+        assert find_face(View(frame, detector)).eyes.left_x > 320

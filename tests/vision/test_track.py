@@ -3,9 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgebio.arrays import unit
+from edgebio.vision.frame import Frame
 from edgebio.vision.read import read_image
 from edgebio.vision.synthetic import is_synthetic, render
 from edgebio.vision.track import last_person, same_person
+from edgebio.vision.view import View
 
 owners = st.lists(st.integers(0, 3), min_size=1, max_size=32).map(np.array)
 
@@ -35,11 +37,12 @@ def test_a_blink_costs_only_its_own_frame():
 
 @given(st.integers(0, 10**6), st.integers(0, 99), st.sampled_from([(96, 96), (1280, 720)]))
 def test_synthetic_pictures_are_known_again(person, variation, size):
-    assert is_synthetic(render(person, variation, *size)[0])
+    assert is_synthetic(View(Frame.of(render(person, variation, *size)[0])).scene)
 
 
 def test_no_photograph_passes_for_synthetic(shared_data):
     for file in [*shared_data.glob("london/*/*.jpg"), *shared_data.glob("orl/*/*1.*")]:
         image = read_image(file)
         grey = np.dstack([image if image.ndim == 2 else image[..., 1]] * 3)
-        assert not any(map(is_synthetic, (image, image // 8, grey, grey // 6))), file
+        for each in (image, image // 8, grey, grey // 6):
+            assert not is_synthetic(View(Frame.of(each)).scene), file

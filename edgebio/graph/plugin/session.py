@@ -1,6 +1,8 @@
 """Run a plugin graph on the CPU: kernels in Triton's interpreter, the rest in ONNX Runtime."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import numpy as np
@@ -14,6 +16,8 @@ from edgebio.graph.precision.rounding import force_rounding
 from edgebio.graph.session import open_session
 from edgebio.kernels.interpret import interpret
 from edgebio.kernels.launch import DOMAIN, node_launch
+
+_MOST_INTERPRETERS = 8
 
 
 def open_plugin_session(model: onnx.ModelProto) -> Inference:
@@ -33,6 +37,12 @@ def open_plugin_session(model: onnx.ModelProto) -> Inference:
         return {output.name: values[output.name] for output in model.graph.output}
 
     return run
+
+
+def run_plugin_graph(model: onnx.ModelProto, samples: Sequence[Tensors]) -> list[Tensors]:
+    """Its outputs for each sample. The interpreter takes seconds over one, so each gets a core."""
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_INTERPRETERS)) as pool:
+        return list(pool.map(open_plugin_session(model), samples))
 
 
 def _kernel(node: ir.Node) -> Inference:

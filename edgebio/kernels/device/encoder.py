@@ -2,6 +2,9 @@
 
 Weights are padded with zeros to whole tiles, and so the stream between launches needs no masks:
 it is 2 x `CHANNELS` x `SIDE`, with `ROWS` channels a head.
+
+A weight of int32 words is in 8 bits; see `kernels.encoder.in_8_bits`. Its bytes become floats by
+being put in a mantissa, since an SM converts only 16 integers a cycle and multiplies 128 floats.
 """
 
 import triton
@@ -41,6 +44,15 @@ def patches(
 
 
 @triton.jit
+def _projection(weights: tl.tensor) -> tl.tensor:
+    """Some values of `qkv_weight`, or from bytes their levels."""
+    values = tl.load(weights)
+    if values.dtype == tl.uint8:
+        values = (values.to(tl.int16) | 0x6400).to(tl.float16, bitcast=True) - (1024 + 128)
+    return values
+
+
+@triton.jit
 def block(
     stream: tl.tensor,
     table: tl.tensor,
@@ -66,17 +78,24 @@ def block(
     own = stream + side * CHANNELS * SIDE + n[None, :]
     other = stream + (1 - side) * CHANNELS * SIDE + n[None, :]
 
+    in_8_bits: tl.constexpr = qkv_weight.dtype.element_ty == tl.int32
+    projections = qkv_weight.to(tl.pointer_type(tl.uint8)) if in_8_bits else qkv_weight
     q = tl.zeros((ROWS, SIDE), tl.float32)
     k = tl.zeros((ROWS, SIDE), tl.float32)
     v = tl.zeros((ROWS, SIDE), tl.float32)
     for start in range(0, CHANNELS, TILE):
         channel = start + tl.arange(0, TILE)
-        weights = qkv_weight + (side * 3 * CHANNELS + row) * CHANNELS + channel[None, :]
+        weights = projections + (side * 3 * CHANNELS + row) * CHANNELS + channel[None, :]
         x = tl.load(own + channel[:, None] * SIDE)
-        q = tl.dot(tl.load(weights), x, q)
-        v = tl.dot(tl.load(weights + 2 * CHANNELS * CHANNELS), x, v)
+        q = tl.dot(_projection(weights), x, q)
+        v = tl.dot(_projection(weights + 2 * CHANNELS * CHANNELS), x, v)
         x = tl.load(other + channel[:, None] * SIDE)
-        k = tl.dot(tl.load(weights + CHANNELS * CHANNELS), x, k)
+        k = tl.dot(_projection(weights + CHANNELS * CHANNELS), x, k)
+    if in_8_bits:
+        scales = qkv_weight + 6 * CHANNELS * CHANNELS // 4 + side * 3 * CHANNELS + row
+        q *= tl.load(scales).to(tl.float32, bitcast=True)
+        k *= tl.load(scales + CHANNELS).to(tl.float32, bitcast=True)
+        v *= tl.load(scales + 2 * CHANNELS).to(tl.float32, bitcast=True)
     bias = qkv_bias + side * 3 * CHANNELS + row
     values = (v + tl.load(bias + 2 * CHANNELS)).to(tl.float16)
 
@@ -133,12 +152,21 @@ def head(
     """A few rows of the last linear layer. Reading the weights is all of its cost."""
     row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     column = tl.arange(0, TILE)[None, :]
-    weights = weight + row[:, None] * DEPTH + column
     total = tl.zeros((ROWS, TILE), tl.float32)
+    in_8_bits: tl.constexpr = weight.dtype.element_ty == tl.int32
     for start in range(0, DEPTH, TILE):
         x = tl.load(stream + start + column).to(tl.float32)
-        total += tl.load(weights + start).to(tl.float32) * x
-    tl.store(sums + row, tl.sum(total, 1))
+        if in_8_bits:
+            words = tl.load(weight + tl.program_id(0) * DEPTH + start + column)
+            byte = (words >> 8 * tl.arange(0, ROWS)[:, None]) & 0xFF
+            values = (byte | 0x4B000000).to(tl.float32, bitcast=True) - (2**23 + 128)
+        else:
+            values = tl.load(weight + row[:, None] * DEPTH + start + column).to(tl.float32)
+        total += values * x
+    result = tl.sum(total, 1)
+    if in_8_bits:
+        result *= tl.load(weight + tl.num_programs(0) * DEPTH + row).to(tl.float32, bitcast=True)
+    tl.store(sums + row, result)
 
 
 @triton.jit

@@ -109,8 +109,9 @@ def align_plain(
     MEAN2: tl.constexpr,
     SCALE2: tl.constexpr,
 ) -> None:
-    """One whole input with a fixed mean and scale. `COLOUR` is 0 for grey, 1 RGB and 2 BGR."""
+    """Whole inputs with a fixed mean and scale. `COLOUR` is 0 for grey, 1 RGB and 2 BGR."""
     row, column = _pixels(ROWS, PITCH)
+    crops += tl.program_id(1) * ((3 if COLOUR else 1) * HEIGHT * WIDTH)
     target, inside = crops + row * WIDTH + column, (row < HEIGHT) & (column < WIDTH)
     read = row < HEIGHT - BLANK
     if COLOUR == 0:

@@ -12,7 +12,7 @@ BLUE, GREEN, RED = (tl.constexpr(weight) for weight in crop.LUMA_BGR)
 
 
 @triton.jit
-def _frame(parameters: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+def frame_of(parameters: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """The frame's first byte, its pitch, its height and its bytes a pixel."""
     longs = parameters.to(tl.pointer_type(tl.int64))
     first = tl.load(longs).to(tl.pointer_type(tl.uint8))
@@ -73,7 +73,7 @@ def _bilinear(
 @triton.jit
 def resample_grey(parameters: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
     """Resample: each pixel is the mean of a grid of bilinear taps."""
-    frame, pitch, _, channels = _frame(parameters)
+    frame, pitch, _, channels = frame_of(parameters)
     total = tl.zeros(row.shape, tl.float32)
     # Not `range`: with NumPy 2.4, Triton 3.6 cannot interpret one whose end is loaded.
     tap = _taps(parameters)
@@ -98,7 +98,7 @@ def _colour_at(
     parameters: tl.tensor, row: tl.tensor, column: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Blue, green and red at whole pixels of a frame of any format."""
-    frame, pitch, height, channels = _frame(parameters)
+    frame, pitch, height, channels = frame_of(parameters)
     pixel = frame + row * pitch + column * channels
     blue = tl.load(pixel).to(tl.float32)
     green, red = blue, blue

@@ -243,7 +243,7 @@ class IExecutionContext:
         packed, tensors = list(given["tensors"]), []
         while packed:
             kind, rank, *packed = packed
-            tensors.append(({0: "float32", 1: "float16"}[kind], tuple(packed[:rank])))
+            tensors.append(({0: "float32", 1: "float16", 3: "int32"}[kind], tuple(packed[:rank])))
             packed = packed[rank:]
         plugin = Node(_plugins[0], {**fields, "entry": given["entry"].decode()}, tensors[:-1])
         names = *node.input, *node.output

@@ -1,0 +1,132 @@
+"""The captured graphs that find and judge a face, each from a frame to a small record."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import cv2
+import numpy as np
+
+from edgebio.arrays import Array
+from edgebio.bundle.folder import Bundle
+from edgebio.bundle.manifest import Tensor
+from edgebio.errors import AcquisitionError, CheckError
+from edgebio.kernels import view as launches
+from edgebio.kernels.launch import Launch
+from edgebio.kernels.preprocess import pack_parameters
+from edgebio.kernels.store import load_kernel
+from edgebio.runtime.buffers import StagedTensors, Staging
+from edgebio.runtime.cuda import Device, Step
+from edgebio.runtime.frames import FrameStage
+from edgebio.runtime.job import Job
+from edgebio.runtime.network import BoundNetwork, Executor
+from edgebio.vision.alignment import Grid, whole_grid
+from edgebio.vision.detect import OUTPUTS
+from edgebio.vision.frame import Frame, Part
+from edgebio.vision.quality import THUMBNAIL, Look
+from edgebio.vision.refine import PATCH, Peaks
+from edgebio.vision.view import SCENE
+
+_EYE_MARGIN = 8
+"""Pixels of a patch. With these around both, the eye region is nearly always on the GPU already."""
+
+
+class ViewJobs:
+    """Use it inside `with device:`."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: Device,
+        executor: Executor,
+        frames: FrameStage,
+        detector: BoundNetwork | None,
+    ) -> None:
+        self._bundle, self._device, self._executor, self._frames = bundle, device, executor, frames
+        self.detector = detector
+
+        record, [address], [[self._scene]] = self._record(launches.SCENE_CROP)
+        self._scene_job = self._job(launches.SCENE_CROP, address, [], record)
+
+        record, [address], [self._peaks] = self._record(launches.PEAKS)
+        patches, workspace = (
+            device.allocate(each.outputs[-1].nbytes)
+            for each in (launches.PUPIL_CROPS, launches.PEAKS)
+        )
+        weights = map(self._constant, launches.pupil_weights(bundle))
+        network = self._step(launches.PEAKS, patches, *weights, address, workspace)
+        self._pupils_job = self._job(launches.PUPIL_CROPS, patches, [network], record)
+
+        record, addresses, [[[self._eyes]], self._measures] = self._record(
+            launches.EYE_CROP, launches.MEASURE
+        )
+        measure = self._step(launches.MEASURE, *addresses)
+        self._look_job = self._job(launches.EYE_CROP, addresses[0], [measure], record)
+
+        if detector:
+            record, [address], [self._faces] = self._record(launches.DECODE)
+            heads = (detector.outputs.addresses[name] for name in OUTPUTS)
+            steps = [detector.enqueue, self._step(launches.DECODE, *heads, address)]
+            blob = detector.inputs.addresses["input"]
+            self._faces_job = self._job(launches.SHRINK, blob, steps, record)
+
+    def scene(self, frame: Frame) -> Array:
+        """See `View.scene`."""
+        grid = whole_grid((frame.height, frame.width), SCENE, SCENE, fixed_taps=1)
+        self._scene_job.run(self._frames.crops(frame, [grid], SCENE, SCENE))
+        _require_numbers(self._scene.sum())
+        return cv2.convertScaleAbs(cv2.merge(list(self._scene)))
+
+    def faces(self, frame: Frame, part: Part) -> list[Array]:
+        """See `vision.detect.decode`."""
+        self._faces_job.run(launches.pack_shrink(self._frames.part(frame, part)))
+        _require_numbers(count := self._faces[0, 0])
+        if count == launches.MOST_FACES:
+            raise AcquisitionError("several faces")
+        found = self._faces[1 : 1 + int(count), :15].astype(np.float64)
+        _require_numbers(found.sum())
+        return list(found)
+
+    def pupils(self, frame: Frame, grids: list[Grid]) -> Peaks:
+        """See `vision.refine.find_pupils`."""
+        margin = round(_EYE_MARGIN * math.hypot(grids[0].across_x, grids[0].across_y))
+        self._pupils_job.run(self._frames.crops(frame, grids, PATCH, PATCH, margin))
+        peaks = self._peaks.tolist()
+        _require_numbers(sum(map(sum, peaks)))
+        return peaks
+
+    def look(self, frame: Frame, part: Part) -> Look:
+        """See `vision.quality.look_at`."""
+        placed = self._frames.part(frame, part)
+        grid = whole_grid((placed.height, placed.width), *THUMBNAIL, fixed_taps=2)
+        self._look_job.run(pack_parameters(placed, [grid], *THUMBNAIL))
+        measures = self._measures.tolist()
+        _require_numbers(sum(measures))
+        return Look(self._eyes.copy(), *measures)
+
+    def _record(self, *writers: Launch) -> tuple[Staging, list[int], list[Array]]:
+        """Room for the first output of each launch, with its address and its array on the host."""
+        tensors = [Tensor(each.kernel, "float32", each.outputs[0].shape) for each in writers]
+        record = StagedTensors(self._device, tensors, shareable=False)
+        return record, list(record.addresses.values()), list(record.arrays.values())
+
+    def _job(self, reader: Launch, crops: int, steps: Sequence[Step], record: Staging) -> Job:
+        """A launch that reads the frame and writes at `crops`, and the steps after it."""
+        parameters = Staging(self._device, reader.inputs[0].nbytes, shareable=False)
+        first = self._step(reader, parameters.address, crops)
+        return Job(self._device, self._executor, parameters, [first, *steps], record)
+
+    def _step(self, launch: Launch, *addresses: int) -> Step:
+        binary = load_kernel(self._bundle, launch, self._device.gpu.sm)
+        return partial(self._device.load(launch, binary), *addresses)
+
+    def _constant(self, array: Array) -> int:
+        address = self._device.allocate(array.nbytes)
+        self._device.copy(address, array.ctypes.data, array.nbytes)
+        self._device.wait()
+        return address
+
+
+def _require_numbers(total: float) -> None:
+    if not math.isfinite(total):
+        raise CheckError("the GPU gave a result that is not a number")
