@@ -15,6 +15,8 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+
 from benchmarks.footage import clip
 from benchmarks.timing import Measured, Row, measure_apart, race
 from edgebio import Pipeline
@@ -130,4 +132,6 @@ def _unchecked(bundle: Bundle) -> Pipeline:
         patch.object(FaceNetwork, "_self_test"),
     ):
         graphs = graphs_for(bundle, "fp16", "portable")
-        return Pipeline(bundle, gpu.GpuBackend(bundle, graphs, device, executor))
+        pipeline = Pipeline(bundle, gpu.GpuBackend(bundle, graphs, device, executor))
+    pipeline._blank = np.zeros(pipeline.shape, np.float32)
+    return pipeline

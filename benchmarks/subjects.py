@@ -35,6 +35,16 @@ def synthetic_people(people: int, samples: int, seed: int = 0) -> Path:
     return folder
 
 
+def published(name: str) -> Path:
+    """A published model's bundle, gated on ORL. It needs `EDGEBIO_TEST_DATA`."""
+    bundle = cache_folder("benchmarks") / name
+    if not bundle.exists():
+        export(Path(name), bundle)
+    if "int8" not in Bundle.open(bundle).manifest.gates:
+        calibrate(bundle, Path(os.environ["EDGEBIO_TEST_DATA"], "orl"))
+    return bundle
+
+
 def subject(kind: str, preset: str) -> Subject:
     """Delete the `benchmarks` folder in the cache after changing training or export."""
     real = os.environ.get("EDGEBIO_TEST_DATA")

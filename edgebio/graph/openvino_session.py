@@ -45,7 +45,7 @@ def open_openvino(model: Path | bytes, threads: int) -> Inference:
             except IndexError:
                 request = new_request()
             try:
-                outputs = request.infer(dict(inputs))
+                outputs = request.infer(dict(inputs), share_inputs=True)
             finally:
                 idle.append(request)
         return dict(zip(names, outputs.values(), strict=True))

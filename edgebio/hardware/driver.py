@@ -16,25 +16,28 @@ _JETSON = Path("/etc/nv_tegra_release")
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """A driver call's value, if it has one. A failure is a `CheckError`."""
-    result = _status_and_value(function, *arguments)
+    try:
+        result = function(*arguments)
+    except RuntimeError as error:
+        raise _too_new(error) from None
     if result[0]:
         raise CheckError(f"the GPU failed: {function.__name__} gave {result[0].name}")
     return result[-1]
 
 
-def _status_and_value(function: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except RuntimeError as error:
-        raise MissingError(
-            f"cuda-bindings is newer than the NVIDIA driver ({error}). "
-            "With CUDA 12, run: pip install 'cuda-bindings<13'"
-        ) from None
+def _too_new(error: RuntimeError) -> MissingError:
+    return MissingError(
+        f"cuda-bindings is newer than the NVIDIA driver ({error}). "
+        "With CUDA 12, run: pip install 'cuda-bindings<13'"
+    )
 
 
 def describe_gpu() -> Gpu | None:
     """The first device of a driver that is known to be installed."""
-    (status,) = _status_and_value(cu.cuInit, 0)
+    try:
+        (status,) = cu.cuInit(0)
+    except RuntimeError as error:
+        raise _too_new(error) from None
     if status == cu.CUresult.CUDA_ERROR_STUB_LIBRARY:
         return None
     if status == cu.CUresult.CUDA_ERROR_NO_DEVICE and "CUDA_VISIBLE_DEVICES" in os.environ:

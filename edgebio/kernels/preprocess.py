@@ -106,12 +106,15 @@ class Placed(NamedTuple):
         return Placed(address, self.pitch, height, width, self.channels, False)
 
 
-def pack_parameters(placed: Placed, grids: Sequence[Grid], height: int, width: int) -> bytes:
-    """The parameter buffer for crops of this size."""
+def pack_parameters(
+    placed: Placed, grids: Sequence[Grid], height: int, width: int, top: int = 0, left: int = 0
+) -> bytes:
+    """The parameter buffer for crops of this size. `placed` starts at `top` and `left`."""
     packed, row, column = FRAME.pack(*placed), height // 2, width // 2
     for grid in grids:
         # Counting from the crop's centre keeps float32 coordinates as fine in a 4K frame's corner.
-        x, part_x = divmod(grid.origin_x + column * grid.across_x + row * grid.down_x, 1)
-        y, part_y = divmod(grid.origin_y + column * grid.across_y + row * grid.down_y, 1)
+        x, y, across_x, across_y, down_x, down_y, _ = grid
+        x, part_x = divmod(x - left + column * across_x + row * down_x, 1)
+        y, part_y = divmod(y - top + column * across_y + row * down_y, 1)
         packed += REGION.pack(int(x), int(y), *grid.taps, part_x, part_y, *grid[2:6])
     return packed

@@ -2,20 +2,22 @@
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from time import perf_counter
 
-from edgebio.arrays import Floats
+from edgebio.arrays import Array, Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL, Attention, CpuRuntime, Precision
 from edgebio.bundle.selftest import Inference, Tensors, self_test
 from edgebio.errors import InputError
 from edgebio.graph.openvino_session import has_openvino
-from edgebio.graph.session import open_graph
+from edgebio.graph.session import open_graph, open_session
 from edgebio.vision.crop import align
 from edgebio.vision.detect import Detector
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
+from edgebio.vision.refine import NETWORK_FILE
 from edgebio.vision.view import View
 
 
@@ -65,7 +67,7 @@ class CpuBackend:
 
     def view(self, frame: Frame, detector: Detector) -> AbstractContextManager[View]:
         _require_host(frame)
-        return nullcontext(View(frame, detector))
+        return nullcontext(View(frame, detector, _pupils))
 
     def close(self) -> None:
         self._sessions.clear()
@@ -95,3 +97,14 @@ class CpuBackend:
 def _require_host(frame: Frame) -> None:
     if not frame.on_host:
         raise InputError("this pipeline runs on the CPU and cannot read a CUDA frame")
+
+
+def _pupils(patches: Floats) -> Array:
+    [logits] = _pupil_session()({"patches": patches}).values()
+    return logits
+
+
+@cache
+def _pupil_session() -> Inference:
+    """In ONNX Runtime it takes under half the time that it does in OpenCV."""
+    return open_session(NETWORK_FILE, 1)

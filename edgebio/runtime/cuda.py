@@ -35,6 +35,7 @@ class Device:
         self.gpu = gpu
         self._lock = threading.RLock()
         self._closed = False
+        self._depth = 0
         self._owned = ExitStack()
         self._device = call(cu.cuDeviceGet, 0)
         self._context = call(cu.cuDevicePrimaryCtxRetain, self._device)
@@ -49,7 +50,9 @@ class Device:
         try:
             if self._closed:
                 raise InputError("this pipeline is closed")
-            call(cu.cuCtxPushCurrent, self._context)
+            if not self._depth:
+                call(cu.cuCtxPushCurrent, self._context)
+            self._depth += 1
         except BaseException:
             self._lock.release()
             raise
@@ -57,7 +60,9 @@ class Device:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            cu.cuCtxPopCurrent()
+            self._depth -= 1
+            if not self._depth:
+                cu.cuCtxPopCurrent()
         finally:
             self._lock.release()
 

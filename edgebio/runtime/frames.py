@@ -1,7 +1,6 @@
 """Put a frame where kernels can read it: a CUDA frame stays, and of a host frame only parts go."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -29,29 +28,20 @@ class FrameStage:
         self._held: Frame | None = None
         self._staged: tuple[Placed, int, int] | None = None
 
-    @contextmanager
-    def holding(self, frame: Frame) -> Iterator[None]:
-        """While a frame's pixels cannot change, what is staged of it serves again."""
+    def hold(self, frame: Frame | None) -> None:
+        """While a frame is held its pixels cannot change, so what is staged of it serves again."""
         self._held, self._staged = frame, None
-        try:
-            yield
-        finally:
-            self._held = self._staged = None
 
     def crops(
-        self, frame: Frame, grids: Sequence[Grid], height: int, width: int, margin: int = 0
+        self, frame: Frame, grids: Sequence[Grid], height: int, width: int, margin: float = 0
     ) -> bytes:
         """Place what these crops read, and return their kernel's parameters.
 
         A `margin` of so many pixels is placed too, for what will be read next.
         """
-        rows, columns = window(frame, grids, height, width) if frame.on_host else frame.whole
-        if margin := margin + margin % 2:
-            rows, columns = frame.clipped(
-                *(slice(side.start - margin, side.stop + margin) for side in (rows, columns))
-            )
-        placed, top, left = self._place(frame, rows, columns)
-        return pack_parameters(placed, [grid.within(top, left) for grid in grids], height, width)
+        part = window(frame, grids, height, width, margin) if frame.on_host else frame.whole
+        placed, top, left = self._place(frame, *part)
+        return pack_parameters(placed, grids, height, width, top, left)
 
     def part(self, frame: Frame, part: Part) -> Placed:
         """Place exactly these rows and columns, which of NV12 have only the luma."""
@@ -74,22 +64,22 @@ class FrameStage:
             ):
                 return self._staged
         if frame.on_host:
-            staged = self._upload(frame.part(rows, columns)), rows.start, columns.start
+            staged = self._upload(frame, rows, columns), rows.start, columns.start
         else:
             staged = Placed.of(frame, self._device.borrow(frame.pixels)), 0, 0
         self._staged = staged if frame is self._held else None
         return staged
 
-    def _upload(self, part: Frame) -> Placed:
-        pixels, staging, channels = part.pixels, self._staging, CHANNELS[part.format]
+    def _upload(self, frame: Frame, rows: slice, columns: slice) -> Placed:
+        pixels, staging = frame.pixels_in(rows, columns), self._staging
         if pixels.size <= PINNED_BYTES:
             staging.host[: pixels.size].reshape(pixels.shape)[:] = pixels
             staging.upload(pixels.size)
             address = staging.address
         else:
             address = self._upload_large(np.ascontiguousarray(pixels))
-        sizes = part.width * channels, part.height, part.width, channels
-        return Placed(address, *sizes, part.format == "nv12")
+        height, width, channels = rows.stop - rows.start, pixels.shape[1], CHANNELS[frame.format]
+        return Placed(address, width * channels, height, width, channels, frame.format == "nv12")
 
     def _upload_large(self, pixels: Array) -> int:
         """A picture from a stills camera goes in a buffer of its own, which only ever grows."""

@@ -78,11 +78,12 @@ class GpuBackend:
                 yield outer
                 return
             self._view = view = GpuView(frame, detector, device, self._jobs)
+            self._frames.hold(frame)
             try:
-                with self._frames.holding(frame):
-                    yield view
+                yield view
             finally:
                 self._view = outer
+                self._frames.hold(None)
 
     def close(self) -> None:
         self._close()

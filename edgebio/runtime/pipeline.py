@@ -1,5 +1,6 @@
 """From a frame to an embedding, on whichever backend this machine has."""
 
+import math
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -135,9 +136,9 @@ class Pipeline:
 
     def _checked(self, output: Floats) -> Floats:
         """Refuse what two strangers could share: a broken result, or that of a blank frame."""
-        if not np.isfinite(output).all() or not output.any():
+        if not 1e-12 < (length := math.sqrt(output @ output)) < math.inf:
             raise CheckError("the model's output is zero or not a number")
-        embedding = unit(output)
+        embedding = output / length
         if embedding @ self._blank > 1 - 1e-5:
             raise AcquisitionError("no face", "the picture is blank")
         return embedding

@@ -89,7 +89,7 @@ class ViewJobs:
 
     def pupils(self, frame: Frame, grids: list[Grid]) -> Peaks:
         """See `vision.refine.find_pupils`."""
-        margin = round(_EYE_MARGIN * math.hypot(grids[0].across_x, grids[0].across_y))
+        margin = _EYE_MARGIN * math.hypot(grids[0].across_x, grids[0].across_y)
         self._pupils_job.run(self._frames.crops(frame, grids, PATCH, PATCH, margin))
         peaks = self._peaks.tolist()
         _require_numbers(sum(map(sum, peaks)))

@@ -63,32 +63,37 @@ def face_grids(face: Face, face_input: FaceInput) -> list[Grid]:
     return [region_grid(face.eyes, region, height, width) for region in face_input.regions]
 
 
-def window(frame: Frame, grids: Sequence[Grid], height: int, width: int) -> Part:
-    """The rows and columns of a frame that crops of this size read."""
-    xs, ys = [], []
+def window(frame: Frame, grids: Sequence[Grid], height: int, width: int, margin: float = 0) -> Part:
+    """The rows and columns of a frame that crops of this size read, and a margin around them."""
+    left, right, top, bottom = math.inf, -math.inf, math.inf, -math.inf
+    row, column = (height - 1) / 2, (width - 1) / 2
     for x, y, across_x, across_y, down_x, down_y, _ in grids:
-        for row in (-0.5, height - 0.5):
-            for column in (-0.5, width - 0.5):
-                xs.append(x + column * across_x + row * down_x)
-                ys.append(y + column * across_y + row * down_y)
+        x, y = x + column * across_x + row * down_x, y + column * across_y + row * down_y
+        wide = (width * abs(across_x) + height * abs(down_x)) / 2 + margin
+        tall = (width * abs(across_y) + height * abs(down_y)) / 2 + margin
+        left, right = min(left, x - wide), max(right, x + wide)
+        top, bottom = min(top, y - tall), max(bottom, y + tall)
     # NV12 has one pair of chroma values for each 2 x 2 pixels.
     step = 2 if frame.format == "nv12" else 1
-    return _covering(ys, frame.height, step), _covering(xs, frame.width, step)
+    return _covering(top, bottom, frame.height, step), _covering(left, right, frame.width, step)
 
 
-def _covering(points: list[float], size: int, step: int) -> slice:
-    first = min(max(math.floor(min(points)), 0), size - 1)
-    end = max(min(math.ceil(max(points)) + 1, size), first + 1)
+def _covering(low: float, high: float, size: int, step: int) -> slice:
+    first = min(max(math.floor(low), 0), size - 1)
+    end = max(min(math.ceil(high) + 1, size), first + 1)
     return slice(first - first % step, end + end % step)
 
 
 def _template_grid(face: Face, points: Sequence[tuple[float, float]]) -> Grid:
     """The similarity that best takes the landmarks to the template, or the eyes if they are all."""
     found = (face.eyes[:2], face.eyes[2:]) if face.landmarks is None else face.landmarks.tolist()
-    pairs = [(complex(*a), complex(*b)) for a, b in zip(found, points, strict=False)]
-    source, target = (sum(side) / len(pairs) for side in zip(*pairs, strict=True))
-    spread = sum(abs(a - source) ** 2 for a, _ in pairs)
-    step = spread / sum((a - source).conjugate() * (b - target) for a, b in pairs)
+    source = target = product = 0j
+    count, power = min(len(found), len(points)), 0.0
+    for (x, y), place in zip(found, points, strict=False):
+        a, b = complex(x, y), complex(*place)
+        source, target = source + a / count, target + b / count
+        power, product = power + x * x + y * y, product + a.conjugate() * b
+    step = (power - count * abs(source) ** 2) / (product - count * source.conjugate() * target)
     origin = source - step * target
     return Grid(origin.real, origin.imag, step.real, step.imag, -step.imag, step.real)
 

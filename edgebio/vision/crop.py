@@ -33,27 +33,45 @@ def align(face: Face, settings: FaceInput) -> Floats:
 
 
 def _resample_plain(frame: Frame, grid: Grid, settings: FaceInput) -> Floats:
-    """The same taps in OpenCV, many times faster. With no enhancement its rounding is harmless."""
-    (down, across), rows = grid.taps, settings.read_rows
-    image = frame.image
+    image, rows = frame.image, settings.read_rows
     if frame.format == "nv12" and settings.colour != "grey":
         image = cv2.cvtColor(frame.pixels, cv2.COLOR_YUV2BGR_NV12)
-    steps = np.reshape(grid[2:6], (2, 2)).T
-    first = grid[:2] + steps @ [0.5 / across - 0.5, 0.5 / down - 0.5]
-    taps = cv2.warpAffine(
-        image,
-        np.column_stack([steps / (across, down), first]),
-        (settings.width * across, rows * down),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    small = cv2.resize(taps, (settings.width, rows), interpolation=cv2.INTER_AREA)
+    small = warp(image, grid, rows, settings.width)
     crops: Floats = np.full(settings.crops_shape, BLANK_LEVEL, np.float32)
     if settings.colour == "grey" or small.ndim == 2:
-        crops[:, :rows] = _grey(small)
+        crops[:, :rows] = to_grey(small)
     else:
         crops[:, :rows] = small.transpose(2, 0, 1)[:3][:: -1 if settings.colour == "rgb" else 1]
     return crops
+
+
+def warp(image: Array, grid: Grid, height: int, width: int) -> Array:
+    """The taps of `resample` in OpenCV, many times faster, and in the image's channels and type.
+
+    With no enhancement its rounding is harmless.
+    """
+    (x, y, across_x, across_y, down_x, down_y, _), (down, across) = grid, grid.taps
+    row, column = 0.5 / down - 0.5, 0.5 / across - 0.5
+    matrix = [
+        [across_x / across, down_x / down, x + column * across_x + row * down_x],
+        [across_y / across, down_y / down, y + column * across_y + row * down_y],
+    ]
+    taps = cv2.warpAffine(
+        image,
+        np.array(matrix),
+        (width * across, height * down),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return shrink(taps, height, width)
+
+
+def shrink(image: Array, height: int, width: int) -> Array:
+    """Each pixel is the mean of the area that it covers, to within a level."""
+    # OpenCV halves an image several times faster than it divides one by anything else.
+    while image.shape[0] % (2 * height) == 0 == image.shape[1] % (2 * width):
+        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def resize(image: Array, height: int, width: int) -> Floats:
@@ -72,7 +90,7 @@ def resample(image: Array, grid: Grid, height: int, width: int) -> Floats:
     top, bottom = _span(row_y, column_y, image.shape[0])
     # One more row and column, so that every tap has a neighbour below and to the right.
     grey = cv2.copyMakeBorder(
-        _grey(image[top : bottom + 1, left : right + 1]), 0, 1, 0, 1, cv2.BORDER_REPLICATE
+        to_grey(image[top : bottom + 1, left : right + 1]), 0, 1, 0, 1, cv2.BORDER_REPLICATE
     )
     by_row = np.array([row_x - left, row_y - top], np.float32)
     by_column = np.array([column_x, column_y], np.float32)
@@ -97,7 +115,8 @@ def _span(by_row: Array, by_column: Array, size: int) -> tuple[int, int]:
     return min(max(first, 0), size - 1), min(max(last, 0), size - 1)
 
 
-def _grey(image: Array) -> Array:
+def to_grey(image: Array) -> Array:
+    """A grey, BGR or BGRx image as float32 luma."""
     values = image.astype(np.float32)
     if values.ndim == 2:
         return values

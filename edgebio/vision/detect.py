@@ -12,6 +12,7 @@ import numpy as np
 from edgebio.arrays import Array
 from edgebio.download import PublishedFile
 from edgebio.errors import MissingError
+from edgebio.vision.crop import shrink
 from edgebio.vision.frame import Eyes, Part
 
 SIDE = 320
@@ -99,7 +100,7 @@ def shrunk_size(height: int, width: int) -> tuple[int, int]:
 def detector_input(image: Array) -> Array:
     """A grey, BGR or BGRx image, shrunk into the top left of YuNet's input."""
     rows, columns = shrunk_size(*image.shape[:2])
-    small = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
+    small = shrink(image, rows, columns)
     blob = np.zeros((1, 3, SIDE, SIDE), np.float32)
     blob[0, :, :rows, :columns] = small if small.ndim == 2 else small.transpose(2, 0, 1)[:3]
     return blob

@@ -48,14 +48,14 @@ def normalise(crops: Floats, settings: FaceInput) -> Floats:
 
 def _enhance(crop: Floats, blur_pixels: float) -> Floats:
     image = _stretch(crop)
-    gamma = min(max(1 - _moments(image)[1], 0.2), 1.0)
+    gamma = min(max(1 - moments(image)[1], 0.2), 1.0)
     image **= np.float32(gamma)  # Equation 3.
-    sigma = blur_pixels * _moments(image)[1]
+    sigma = blur_pixels * moments(image)[1]
     if sigma == 0:
         return np.zeros_like(image)
     radius = blur_radius(blur_pixels)
     dog = _blur(image, sigma, radius) - _blur(image, 2 * sigma, radius)
-    mean, deviation = _moments(dog)
+    mean, deviation = moments(dog)
     if deviation < FLAT_DEVIATION:
         return np.zeros_like(image)
     tau = 1.5 * deviation
@@ -69,7 +69,8 @@ def _stretch(image: Array) -> Floats:
     return (image - low) / (high - low)
 
 
-def _moments(image: Array) -> tuple[float, float]:
+def moments(image: Array) -> tuple[float, float]:
+    """The mean and the standard deviation."""
     mean, deviation = cv2.meanStdDev(image)
     return mean.item(), deviation.item()
 

@@ -110,12 +110,17 @@ class Frame:
 
     def part(self, rows: slice, columns: slice) -> "Frame":
         """A rectangle of a host frame. In NV12 its edges must be even."""
-        pixels = self.pixels[rows, columns]
-        height, width = pixels.shape[:2]
-        if self.format == "nv12":
-            chroma = self.pixels[self.height :][rows.start // 2 : rows.stop // 2, columns]
-            pixels = np.concatenate([pixels, chroma])
-        return Frame(pixels, self.format, height, width, pixels.strides[0])
+        pixels = self.pixels_in(rows, columns)
+        return Frame(
+            pixels, self.format, rows.stop - rows.start, pixels.shape[1], pixels.strides[0]
+        )
+
+    def pixels_in(self, rows: slice, columns: slice) -> Array:
+        """The `pixels` of `part`."""
+        if self.format != "nv12":
+            return self.pixels[rows, columns]
+        chroma = self.pixels[self.height :][rows.start // 2 : rows.stop // 2, columns]
+        return np.concatenate([self.pixels[rows, columns], chroma])
 
     def holds(self, eyes: Eyes) -> bool:
         """Whether both points lie in this frame, with the left one on the left."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import AcquisitionError
+from edgebio.vision.enhance import moments
 from edgebio.vision.frame import Eyes, Frame, Part
 
 MIN_PEAK_LEVEL = 24
@@ -30,9 +31,9 @@ class Look(NamedTuple):
 
     def likeness(self, other: "Look") -> float:
         """The correlation of the two thumbnails; zero if either is flat."""
-        own, others = self.pixels.ravel(), other.pixels.ravel()
-        own, others = own - own.sum() / own.size, others - others.sum() / others.size
-        return float(own @ others) / (math.sqrt((own @ own) * (others @ others)) + 1e-6)
+        (mean, spread), (their_mean, their_spread) = map(moments, (self.pixels, other.pixels))
+        product = float(np.vdot(self.pixels, other.pixels)) / self.pixels.size - mean * their_mean
+        return product / (spread * their_spread) if min(spread, their_spread) > 0.5 else 0.0
 
 
 def check_eye_distance(eyes: Eyes, min_eye_distance: float) -> None:

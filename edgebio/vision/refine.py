@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 
 from edgebio.arrays import Array, Floats
-from edgebio.vision.alignment import Grid
-from edgebio.vision.crop import resample
+from edgebio.vision.alignment import Grid, window
+from edgebio.vision.crop import to_grey, warp
 from edgebio.vision.frame import Eyes, Frame
 
 PATCH = 32
@@ -36,6 +36,9 @@ _SETTLED = 0.08
 
 Peaks = Sequence[Sequence[float]]
 """For each patch, the pupil's pixels across and down from its centre, and its probability."""
+
+PupilNetwork = Callable[[Floats], Array]
+"""From 2 x 1 x PATCH x PATCH standardised patches to their logits."""
 
 _running = threading.Lock()
 
@@ -79,14 +82,12 @@ def _longer_side(move: complex) -> float:
     return max(abs(move.real), abs(move.imag))
 
 
-def find_pupils(image: Array, grids: Sequence[Grid]) -> Peaks:
-    """The network's answer for two patches of a grey, BGR or BGRx image."""
-    patches = standardise(
-        np.stack([resample(image, grid, PATCH, PATCH) for grid in grids])[:, None]
-    )
-    with _running:
-        _network().setInput(patches)
-        logits = _network().forward().reshape(2, CELLS, CELLS)
+def find_pupils(frame: Frame, grids: Sequence[Grid], network: PupilNetwork) -> Peaks:
+    """The network's answer for two patches of a host frame."""
+    rows, columns = window(frame, grids, PATCH, PATCH)
+    grey = to_grey(frame.image[rows, columns])
+    patches = [warp(grey, grid.within(rows.start, columns.start), PATCH, PATCH) for grid in grids]
+    logits = network(standardise(np.array(patches)[:, None])).reshape(2, CELLS, CELLS)
     return [
         _peak(each) for each in np.exp(logits.astype(np.float64).clip(-LOGIT_LIMIT, LOGIT_LIMIT))
     ]
@@ -95,7 +96,7 @@ def find_pupils(image: Array, grids: Sequence[Grid]) -> Peaks:
 def standardise(grey: Floats) -> Floats:
     """Take out the brightness and contrast of each patch."""
     centred = grey - grey.mean(axis=(2, 3), keepdims=True)
-    return centred / (centred.std(axis=(2, 3), keepdims=True) + 1)
+    return centred / (np.sqrt((centred * centred).mean(axis=(2, 3), keepdims=True)) + 1)
 
 
 def _peak(weights: Array) -> tuple[float, float, float]:
@@ -108,6 +109,13 @@ def _peak(weights: Array) -> tuple[float, float, float]:
     mass = float(near.sum())
     across, down = near.sum(axis=0) @ places[columns], near.sum(axis=1) @ places[rows]
     return float(across) / mass, float(down) / mass, mass / (float(weights.sum()) + 1)
+
+
+def opencv_pupils(patches: Floats) -> Array:
+    """A `PupilNetwork` that needs no runtime but OpenCV."""
+    with _running:
+        _network().setInput(patches)
+        return _network().forward()
 
 
 @cache

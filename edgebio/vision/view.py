@@ -7,7 +7,7 @@ from edgebio.vision.alignment import Grid
 from edgebio.vision.detect import Detection, Detector, decode, detector_input
 from edgebio.vision.frame import Eyes, Frame, Part
 from edgebio.vision.quality import Look, check_eye_distance, check_look, eye_region, look_at
-from edgebio.vision.refine import Peaks, find_pupils, refine
+from edgebio.vision.refine import Peaks, PupilNetwork, find_pupils, opencv_pupils, refine
 
 SCENE = 48
 """The side of the thumbnail of a whole frame."""
@@ -20,8 +20,10 @@ class View:
     overrides the methods that touch pixels. The rules that use the answers are the same for both.
     """
 
-    def __init__(self, frame: Frame, detector: Detector | None = None) -> None:
-        self.frame, self._detector = frame, detector
+    def __init__(
+        self, frame: Frame, detector: Detector | None = None, pupils: PupilNetwork = opencv_pupils
+    ) -> None:
+        self.frame, self._detector, self._pupils = frame, detector, pupils
         self._scene: Array | None = None
         self._look: tuple[Eyes, Look] | None = None
 
@@ -72,7 +74,7 @@ class View:
         return decode(self._detector(detector_input(self.on_host().image[part])))
 
     def _find_pupils(self, grids: list[Grid]) -> Peaks:
-        return find_pupils(self.on_host().image, grids)
+        return find_pupils(self.on_host(), grids, self._pupils)
 
     def _look_at(self, part: Part) -> Look:
         return look_at(self.on_host().image[part])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from edgebio.kernels.view import DECODE, MEASURE, MOST_FACES
-from edgebio.vision.detect import OUTPUTS, decode, detector_input
+from edgebio.vision.detect import OUTPUTS, decode, detector_input, shrunk_size
 from edgebio.vision.frame import Frame
 
 
@@ -19,8 +19,12 @@ from edgebio.vision.frame import Frame
 def test_shrinking_is_opencvs(machine, height, width, channels):
     wider = np.random.default_rng(0).integers(0, 256, (height, width + 3, channels), np.uint8)
     frame = Frame.of(wider[:, 2:-1])
-    errors = np.abs(machine.shrink(frame) - detector_input(frame.image))
-    assert errors.max() <= 1 and errors.mean() < 0.05
+    found, (rows, columns) = machine.shrink(frame), shrunk_size(height, width)
+    assert np.abs(found - detector_input(frame.image)).max() <= 1
+    exact = cv2.resize(
+        frame.image.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA
+    )
+    assert np.abs(found[0, 0, :rows, :columns] - np.atleast_3d(exact)[..., 0]).max() < 0.6
 
 
 def anchors(seed, share, size):

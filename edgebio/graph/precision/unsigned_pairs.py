@@ -59,9 +59,37 @@ def _to_unsigned(quantise: ir.Node) -> None:
 def _round_weight(layer: ir.Node, quantise: ir.Node) -> None:
     axis, name = quantise.attributes.get_int("axis", 1), f"{key(layer)}/weight"
     levels, scales = weight_levels(_array(quantise, 0), _array(quantise, 1), axis)
+    if axis == 0 and layer.op_type == "Gemm" and (features := _flattened(layer)):
+        levels = levels.reshape(-1, *features)
+        layer = _as_convolution(layer)
     parts = initializer(f"{name}/levels", levels), initializer(f"{name}/scales", scales)
     layer.prepend(weight := new_node("DequantizeLinear", parts, name, axis=axis))
     layer.replace_input_with(1, weight.outputs[0])
+
+
+def _flattened(gemm: ir.Node) -> tuple[int, ...] | None:
+    """The shape of the one feature map that a plain Gemm alone reads, through a Flatten."""
+    quantise = _pair(gemm.inputs[0])
+    flatten = producer(quantise.inputs[0], "Flatten") if quantise else None
+    if not (quantise and flatten) or gemm.attributes.get_int("transA", 0):
+        return None
+    shape, (rows, _, *bias) = sizes(operands(flatten)[0]), operands(gemm)
+    alone = all(len(v.uses()) == 1 and not v.is_graph_output() for v in (rows, *flatten.outputs))
+    fits = len(shape) == 4 and shape[0] == 1 and sizes(rows)[0] == 1
+    by_output = all(sizes(value) == sizes(gemm.outputs[0])[1:] for value in bias)
+    return shape[1:] if alone and fits and by_output else None
+
+
+def _as_convolution(gemm: ir.Node) -> ir.Node:
+    """Over the whole map, which OpenVINO runs several times faster than the same Gemm."""
+    quantise = _pair(gemm.inputs[0])
+    assert quantise
+    quantise.replace_input_with(0, source(quantise.inputs[0], "Flatten"))
+    convolution = new_node("Conv", gemm.inputs, f"{key(gemm)}/map")
+    gemm.append([convolution, flatten := new_node("Flatten", convolution.outputs, key(gemm))])
+    gemm.outputs[0].replace_all_uses_with(flatten.outputs[0], replace_graph_outputs=True)
+    flatten.outputs[0].type, flatten.outputs[0].shape = gemm.outputs[0].type, gemm.outputs[0].shape
+    return convolution
 
 
 def _array(node: ir.Node, index: int) -> Array:
