@@ -20,8 +20,10 @@ MODULES = (
     "cs_vit",
     "foreign",
     "precision",
+    "runtimes",
     "video",
     "published",
+    "installer",
     "commands",
     "evaluation",
     "door",
@@ -29,6 +31,7 @@ MODULES = (
     "gpu_host",
     "gpu_kernels",
     "gpu_pipeline",
+    "gpu_video",
 )
 
 
@@ -60,7 +63,12 @@ def main(
 
 def _cells(line: Row | Cost) -> list[str]:
     if isinstance(line, Cost):
-        return [line.job, line.size, f"{line.seconds:.1f}", f"{line.megabytes:.0f}"]
+        return [
+            line.job,
+            line.size,
+            f"{line.seconds:.{1 if line.seconds >= 2 else 2}f}",
+            f"{line.megabytes:.0f}",
+        ]
     times, result = ["", ""], line.result
     if line.ours_ms and line.theirs_ms:
         times = [

@@ -2,11 +2,16 @@
 # Run every GPU test, then every GPU benchmark, from a checkout. It installs nothing.
 # It needs a CUDA build of PyTorch and the packages of the `dev` extra; pytest-timeout is optional.
 # TensorRT and its headers (TENSORRT_INCLUDE_DIR) are optional: what needs them is skipped.
+# So is EDGEBIO_TEST_DATA, which unlocks the real faces and the published models.
 # Arguments go to pytest, and PYTHON names the interpreter.
 set -u
 cd "$(dirname "$0")/.." || exit
 python=${PYTHON:-python3}
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
+if [ -n "${EDGEBIO_TEST_DATA:-}" ]; then
+  export EDGEBIO_MODELS="${EDGEBIO_MODELS:-$EDGEBIO_TEST_DATA/models}"
+  export EDGEBIO_DETECTOR="${EDGEBIO_DETECTOR:-$EDGEBIO_TEST_DATA/yunet/face_detection_yunet_2023mar.onnx}"
+fi
 
 "$python" - <<'END' || exit 3
 import sys
@@ -27,5 +32,5 @@ END
 # may hold a GPU test: it fails the run, but stops nothing else.
 status=0
 "$python" -m pytest -q -rfEs -m gpu --continue-on-collection-errors "$@" || status=1
-"$python" -m benchmarks gpu_kernels gpu_pipeline || status=1
+"$python" -m benchmarks gpu_kernels gpu_video gpu_pipeline || status=1
 exit $status

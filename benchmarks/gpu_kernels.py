@@ -23,9 +23,9 @@ from edgebio.models.cs_vit import PHASE_EPSILON, CsVitConfig, poc_attention
 from edgebio.runtime.cuda import Device
 
 ORIN_SMS = 8
-_RIVALS = "the faster of cuFFT in a CUDA graph and torch.compile", "3x"
-WHOLE = Row("POC kernel, GPU", *_RIVALS)
-PROXY = Row(f"POC kernel, {ORIN_SMS} SMs of a larger GPU (a proxy)", *_RIVALS)
+_RIVALS = "the faster of cuFFT in a CUDA graph and torch.compile"
+WHOLE = Row("POC kernel, GPU", _RIVALS, "3x")
+PROXY = Row(f"POC kernel, {ORIN_SMS} SMs of a larger GPU (a proxy)", _RIVALS, "15x")
 
 _CALLS = 50
 """In one graph: launching it and waiting take longer than one call of the kernel."""

@@ -59,7 +59,7 @@ def rows() -> Iterator[Row]:
         yield from (WHOLE, PROXY, MAPPED, PORTABLE, OWN_DFT)
         return
     with TemporaryDirectory() as folder:
-        yield from measure(gpu, *_export(Path(folder), CsVitConfig()))
+        yield from measure(gpu, *export_cs_vit(Path(folder), CsVitConfig()))
 
 
 def measure(gpu: Gpu, model: CsVit, bundle: Bundle) -> Iterator[Row]:
@@ -77,15 +77,18 @@ def costs() -> Iterator[Cost]:
     for embedding in (256, 2816):
         with TemporaryDirectory() as folder:
             config = CsVitConfig(channels=128, heads=4, embedding=embedding)
-            model, bundle = _export(Path(folder), config)
+            model, bundle = export_cs_vit(Path(folder), config)
             size = f"{sum(p.numel() for p in model.parameters()) / 1e6:.0f} M weights"
             yield command_cost("build-engine", size, "build-engine", bundle.root)
 
 
-def _export(folder: Path, config: CsVitConfig) -> tuple[CsVit, Bundle]:
+def export_cs_vit(
+    folder: Path, config: CsVitConfig, *, detector: bool = False
+) -> tuple[CsVit, Bundle]:
+    """An untrained model and its bundle. Only one that is not synthetic gets a face detector."""
     torch.manual_seed(0)
     model = CsVit(config).eval()
-    info = RunInfo(config, choose_recipe("cs-vit", "base").preprocess, synthetic=True)
+    info = RunInfo(config, choose_recipe("cs-vit", "base").preprocess, synthetic=not detector)
     Run(info, model).save(folder / "run")
     return model, export(folder / "run", folder / "bundle")
 
@@ -102,7 +105,7 @@ def _has_tensorrt() -> bool:
     return library is not None and not library.rtx
 
 
-def _open(bundle: Bundle, device: Device) -> Pipeline:
+def open_pipeline(bundle: Bundle, device: Device) -> Pipeline:
     """On TensorRT if there is one, unless only a part of the GPU is ours."""
     if _has_tensorrt() and not isinstance(device, GreenDevice):
         return Pipeline(bundle, open_engine(bundle, build_engine(bundle), device))
@@ -117,8 +120,8 @@ def _embedder(pipeline: Pipeline) -> Callable[[], Floats]:
 def _against_stock(gpu: Gpu, model: CsVit, bundle: Bundle, kind: type[Device]) -> Measured:
     frame, eyes = _face()
     device = kind(gpu)
-    with _open(bundle, device) as pipeline:
-        ours, network = _embedder(pipeline), _stock_network(model, bundle, device)
+    with open_pipeline(bundle, device) as pipeline:
+        ours, network = _embedder(pipeline), stock_network(model, bundle, device)
         crops = opencv_crops(frame.image, eyes, bundle.face_input)
         if not pipeline.run({"crops": crops})["embedding"][0] @ network(crops) >= 0.99:
             raise CheckError("the two networks disagree, so their times mean nothing")
@@ -127,7 +130,7 @@ def _against_stock(gpu: Gpu, model: CsVit, bundle: Bundle, kind: type[Device]) -
             return network(opencv_crops(frame.image, eyes, bundle.face_input))
 
         times = race({"ours": ours, "theirs": theirs, "network": partial(network, crops)})
-        p50, p99 = np.percentile([_seconds(ours) for _ in range(_TAIL_CALLS)], (50, 99))
+        p50, p99 = np.percentile([seconds(ours) for _ in range(_TAIL_CALLS)], (50, 99))
     note = (
         f"{hardware(device)}; {pipeline.backend.name}, {pipeline.backend.attention}; "
         f"p99 is {p99 / p50:.2f}x p50; their network alone takes {times['network']:.3f} ms"
@@ -135,7 +138,9 @@ def _against_stock(gpu: Gpu, model: CsVit, bundle: Bundle, kind: type[Device]) -
     return times["ours"], times["theirs"], note
 
 
-def _stock_network(model: CsVit, bundle: Bundle, device: Device) -> Callable[[Floats], Floats]:
+def stock_network(
+    model: torch.nn.Module, bundle: Bundle, device: Device
+) -> Callable[[Floats], Floats]:
     """The compiled FP16 model with both pinned copies, all in one CUDA graph."""
     compiled = torch.compile(deepcopy(model).half().cuda(), dynamic=False)
     network = bundle.manifest.networks[MODEL]
@@ -174,8 +179,8 @@ def _against_copy(gpu: Gpu, bundle: Bundle) -> Measured:
     if not gpu.integrated:
         raise MissingError("this GPU has memory of its own")
     with (
-        _open(bundle, Device(gpu)) as mapped,
-        _open(bundle, Device(replace(gpu, integrated=False))) as copied,
+        open_pipeline(bundle, Device(gpu)) as mapped,
+        open_pipeline(bundle, Device(replace(gpu, integrated=False))) as copied,
     ):
         times = race({"ours": _embedder(mapped), "theirs": _embedder(copied)})
     return times["ours"], times["theirs"], gpu.name
@@ -221,7 +226,7 @@ def _race_engines(bundle: Bundle, ours: GpuBackend, theirs: GpuBackend) -> tuple
     return times["ours"], times["theirs"]
 
 
-def _seconds(call: Callable[[], object]) -> float:
+def seconds(call: Callable[[], object]) -> float:
     start = perf_counter()
     call()
     return perf_counter() - start

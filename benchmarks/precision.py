@@ -1,23 +1,39 @@
-"""The ResNet-50 embedder in INT8 on a CPU, and what calibration costs."""
+"""INT8 on a CPU, beside FP32 and the stock export, and what calibration costs."""
 
+import os
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.subjects import Subject, subject, synthetic_people
+from benchmarks.subjects import Subject, published, subject, synthetic_people
 from benchmarks.timing import Cost, Row, command_cost, race
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import load_cases
+from edgebio.export.model import export
 from edgebio.graph.session import open_graph, open_session
 from edgebio.models.run import Run
+
+_PAPERS = ("cs-vit", "small"), ("cs-vit", "base"), ("periocular", "small"), ("periocular", "paper")
 
 
 def rows() -> Iterator[Row]:
     yield resnet_row(subject("periocular", "paper"))
+    bundles = {f"{kind} {preset}": subject(kind, preset).bundle for kind, preset in _PAPERS}
+    if os.environ.get("EDGEBIO_TEST_DATA"):
+        bundles |= {name: published(name) for name in ("sface", "sface-eyes")}
+    for name, folder in bundles.items():
+        bundle = Bundle.open(folder)
+        inputs, _ = load_cases(bundle, MODEL)[0]
+        times = race({p: partial(open_graph(bundle, MODEL, p), inputs) for p in ("int8", "fp32")})
+        share = f"{bundle.manifest.gates['int8'].int8_share:.0%} of the work in INT8"
+        yield Row(
+            f"{name}, the network, CPU, INT8", "our FP32", "never slower", *times.values(), share
+        )
 
 
 def resnet_row(paper: Subject) -> Row:
@@ -42,3 +58,7 @@ def costs() -> Iterator[Cost]:
             bundle = shutil.copytree(subject("cs-vit", "small").bundle, Path(folder, "bundle"))
             size, data = f"{8 * people:,} images", synthetic_people(people, 8)
             yield command_cost("calibrate, CS-ViT small", size, "calibrate", bundle, data)
+    with TemporaryDirectory() as folder:
+        base = subject("cs-vit", "base")
+        bundle = export(base.run, Path(folder, "bundle")).root
+        yield command_cost("calibrate, CS-ViT base", "400 images", "calibrate", bundle, base.data)

@@ -4,7 +4,6 @@ They need `EDGEBIO_TEST_DATA` for the video, and the weights (see docs/face-mode
 """
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -16,7 +15,7 @@ import numpy as np
 from benchmarks.footage import clip
 from benchmarks.stock import opencv_finder, opencv_liveness, opencv_sface
 from benchmarks.subjects import published
-from benchmarks.timing import Cost, Row, command_cost, race
+from benchmarks.timing import Row, race
 from edgebio import AcquisitionError, Door, Pipeline
 from edgebio.access.presentation import DECISION_FRAMES
 from edgebio.arrays import Array, unit
@@ -70,7 +69,7 @@ def _video_to_embedding(
 
 
 def _attempts(pipeline: Pipeline, frames: list[Array]) -> Iterator[Row]:
-    """Both sides get the same frames. The door also writes its log to the disk."""
+    """Both sides get the same frames. The door scores the last 32, and writes its log to disk."""
     embed, liveness = _stock(frames), opencv_liveness(pipeline.bundle)
     template = embed(frames[0])[1]
 
@@ -91,23 +90,6 @@ def _attempts(pipeline: Pipeline, frames: list[Array]) -> Iterator[Row]:
             }
             path = f"A whole sface attempt of {count} frames with liveness, CPU, INT8"
             yield Row(path, f"{RIVAL}, plus both MiniFASNets", "3x", *race(rivals, 5).values())
-
-
-def costs() -> Iterator[Cost]:
-    if not (data := os.environ.get("EDGEBIO_TEST_DATA")):
-        return
-    with TemporaryDirectory() as folder:
-        bundle, gallery = Path(folder, "bundle"), ("--gallery", Path(folder, "people.db"))
-        yield command_cost("export sface", "weights at hand", "export", "sface", "--out", bundle)
-        london = shutil.copytree(Path(data, "london"), Path(folder, "london"))
-        (london / "eyes.csv").unlink()
-        enroll = "enroll", bundle, london, "--allow-lookalike", *gallery
-        yield command_cost("enroll, sface", "204 photographs", *enroll)
-        probe = london / "001" / "neutral.jpg"
-        yield command_cost(
-            "verify, sface", "a cold start", "verify", bundle, "001", probe, *gallery
-        )
-        yield command_cost("evaluate, sface", "204 photographs", "evaluate", bundle, london)
 
 
 def _idle(pipeline: Pipeline) -> Row:

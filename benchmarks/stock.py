@@ -31,7 +31,7 @@ def opencv_crops(image: Array, eyes: Eyes, settings: FaceInput) -> Floats:
 
 
 def opencv_finder(frame: Array) -> Callable[[Array], Array]:
-    """OpenCV's YuNet on frames of this size shrunk to 320: the first face's row, in their pixels."""
+    """OpenCV's YuNet on frames of this size, shrunk to 320. It gives the first face's row."""
     small = shrunk_size(*frame.shape[:2])[::-1]
     detector = cv2.FaceDetectorYN.create(str(detector_file()), "", small, MIN_SCORE)
 

@@ -77,13 +77,18 @@ class Cost:
 
 def command_cost(job: str, size: str, *arguments: object) -> Cost:
     """The wall time and peak memory of `edgebio ARGUMENTS`."""
+    return python_cost(job, size, "-m", "edgebio", *arguments)
+
+
+def python_cost(job: str, size: str, *arguments: object) -> Cost:
+    """The same of `python ARGUMENTS`."""
     # A child's peak counts its parent's memory at the fork, so a small process starts it.
     starter = (
         "import resource, subprocess, sys; "
         "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    command = [sys.executable, "-c", starter, sys.executable, "-m", "edgebio", *map(str, arguments)]
+    command = [sys.executable, "-c", starter, sys.executable, *map(str, arguments)]
     start = perf_counter()
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

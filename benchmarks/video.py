@@ -50,7 +50,9 @@ def _frame_to_decision(kind: str, preset: str, frames: list[Array]) -> Row:
     with (
         TemporaryDirectory() as folder,
         Door.open(
-            Pipeline.load(timed.bundle, device="cpu"), Path(folder, "g.db"), policy=patient
+            Pipeline.load(timed.bundle, device="cpu", precision="fp32"),
+            Path(folder, "g.db"),
+            policy=patient,
         ) as door,
     ):
         door.enroll("speaker", frames[0])

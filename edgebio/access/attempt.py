@@ -17,7 +17,7 @@ from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest
 from edgebio.vision.samples import Sample, open_sample
 from edgebio.vision.synthetic import is_synthetic
-from edgebio.vision.track import Track, last_person
+from edgebio.vision.track import CLIP_FRAMES, Track, last_person
 
 __all__ = ["Attempt", "Face", "Liveness", "model_fault"]
 
@@ -102,9 +102,19 @@ class Attempt:
             listed = source.eyes if eyes is None else dict.fromkeys(source.files, Eyes(*eyes))
             self._recorded = self._guarded(lambda: self._stream.read(replace(source, eyes=listed)))
         else:
-            for frame in source if isinstance(source, list | tuple) else [source]:
-                self.add(frame, eyes)
+            frames = list(map(Frame.of, source if isinstance(source, list | tuple) else [source]))
+            if not self._filled_by_last(frames, eyes):
+                for frame in frames:
+                    self.add(frame, eyes)
         return self
+
+    def _filled_by_last(self, frames: list[Frame], eyes: Eyes | None) -> bool:
+        """Take a long clip's last frames, if all are usable: they would push out the others."""
+        if len(frames) < 1.5 * CLIP_FRAMES or len(self._stream.window):
+            return False
+        if not (filled := all(self.add(frame, eyes) for frame in frames[-CLIP_FRAMES:])):
+            self._stream.clear()
+        return filled
 
     def abort(self, denial: DeniedError) -> None:
         """Make the attempt deny, whatever its frames show."""

@@ -44,15 +44,6 @@ def load_kernel(bundle: Bundle, launch: Launch, sm: int) -> Binary:
     return Binary(cubin=bundle.path(f"{stem}.cubin").read_bytes(), **facts)
 
 
-def can_load(bundle: Bundle, launches: Iterable[Launch], sm: int) -> bool:
-    """Whether these kernels are in the bundle, or else can be compiled here, as they then are."""
-    try:
-        compile_kernels([(launch, sm) for launch in launches if not has_kernel(bundle, launch, sm)])
-    except MissingError:
-        return False
-    return True
-
-
 def lacks_thor(bundle: Bundle) -> bool:
     """Whether the Triton that exported this bundle could compile for Orin alone."""
     orin, thor = (

@@ -6,14 +6,18 @@ import math
 import struct
 from functools import cache
 
+import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from edgebio.arrays import Array
 from edgebio.bundle.folder import Bundle, Draft
-from edgebio.bundle.manifest import DETECTOR
+from edgebio.errors import MissingError
+from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.launch import Buffer, Launch, power_of_two
 from edgebio.kernels.preprocess import FRAME, Placed, plain_launch
-from edgebio.kernels.store import put_kernels
+from edgebio.kernels.store import has_kernel, put_kernels
+from edgebio.recipes import Record
 from edgebio.vision.detect import SIDE, STRIDES, shrunk_size
 from edgebio.vision.face_input import Colour, FaceInput
 from edgebio.vision.quality import THUMBNAIL
@@ -29,6 +33,7 @@ PUPIL_CHANNELS = 32
 """What the pupil network's layers are padded to, and its first one to half of."""
 
 _SHRINK_PIXELS = 2048
+_FILE = "kernels/view.json"
 
 
 def _floats(*shape: int) -> Buffer:
@@ -37,9 +42,9 @@ def _floats(*shape: int) -> Buffer:
 
 def _resampler(height: int, width: int, colour: Colour = "grey", count: int = 1) -> Launch:
     """Levels as they are. Each thread has one pixel, since these crops are small."""
-    channels = 1 if colour == "grey" else 3
-    levels = {"colour": colour, "mean": (0.0,) * channels, "scale": (1.0,) * channels}
-    return plain_launch(FaceInput((), height, width, False, box_scale=1, **levels), count, 256)  # type: ignore[arg-type]
+    zeros, ones = ((level,) * (1 if colour == "grey" else 3) for level in (0.0, 1.0))
+    crop = FaceInput((), height, width, False, box_scale=1, colour=colour, mean=zeros, scale=ones)
+    return plain_launch(crop, count, pixels=256)
 
 
 def _decoder() -> Launch:
@@ -92,17 +97,43 @@ SHRINK = Launch(
 DECODE = _decoder()
 
 
-def view_launches(bundle: Bundle) -> tuple[Launch, ...]:
-    """Those that a face bundle uses."""
-    detecting = (SHRINK, DECODE) if DETECTOR in bundle.manifest.networks else ()
-    return SCENE_CROP, PUPIL_CROPS, PEAKS, EYE_CROP, MEASURE, *detecting
+class ViewLaunches(Record, frozen=True):
+    """All of them. A bundle stores this, so that its cubins serve after a kernel is retuned."""
+
+    scene: Launch
+    pupil_crops: Launch
+    peaks: Launch
+    eye_crop: Launch
+    measure: Launch
+    shrink: Launch
+    decode: Launch
+
+
+INSTALLED = ViewLaunches(SCENE_CROP, PUPIL_CROPS, PEAKS, EYE_CROP, MEASURE, SHRINK, DECODE)
 
 
 def put_view_kernels(draft: Draft) -> None:
-    """Add their cubins, and the pupil network's weights, which a board then need not unpack."""
-    put_kernels(draft, view_launches(draft))
+    """Add the launches, their cubins, and the pupil network's weights as its kernel reads them."""
+    draft.put_file(_FILE, msgspec.json.encode(INSTALLED))
+    put_kernels(draft, astuple(INSTALLED))
     np.savez(content := io.BytesIO(), *_pack_pupils())
     draft.put_file(_pupils_file(), content.getvalue())
+
+
+def view_launches(bundle: Bundle, sm: int) -> ViewLaunches | None:
+    """The bundle's own if it has their cubins for this GPU, or else the installed ones, compiled.
+
+    None if that takes a compiler which this machine lacks, as a board does for format 1.
+    """
+    if _FILE in bundle.manifest.files:
+        stored = msgspec.json.decode(bundle.path(_FILE).read_bytes(), type=ViewLaunches)
+        if all(has_kernel(bundle, launch, sm) for launch in astuple(stored)):
+            return stored
+    try:
+        compile_kernels([(launch, sm) for launch in astuple(INSTALLED)])
+    except MissingError:
+        return None
+    return INSTALLED
 
 
 def pack_shrink(placed: Placed) -> bytes:

@@ -12,7 +12,6 @@ from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import DETECTOR, MODEL, Attention, Graph, Precision
 from edgebio.bundle.selftest import Tensors, self_test
-from edgebio.kernels.store import can_load
 from edgebio.kernels.view import view_launches
 from edgebio.progress import log
 from edgebio.runtime.cuda import Device
@@ -97,8 +96,9 @@ class GpuBackend:
             if bundle.manifest.networks[name].face_input
         }
         self._jobs = None
-        if can_load(bundle, view_launches(bundle), device.gpu.sm):
-            self._jobs = ViewJobs(bundle, device, executor, frames, self._networks.get(DETECTOR))
+        if launches := view_launches(bundle, device.gpu.sm):
+            detector = self._networks.get(DETECTOR)
+            self._jobs = ViewJobs(bundle, launches, device, executor, frames, detector)
             self_test_view(device, self._jobs)
         else:
             log.warning(

@@ -25,7 +25,7 @@ def unsupported(model: onnx.ModelProto) -> list[str]:
             return True
         if node.domain or node.op_type not in OPERATORS:
             return False
-        given = _attributes(node)
+        given = attributes(node)
         if node.op_type == "Resize":
             given = {"coordinate_transformation_mode": "", "nearest_mode": "", **given}
         if node.op_type == "AveragePool" and (
@@ -75,7 +75,7 @@ class Program:
                     output = torch.empty(buffer.shape, dtype=dtype, device=device)
                 function = partial(_launch, load_kernel(launch), output)
             else:
-                function = partial(OPERATORS[node.op_type], **_attributes(node))
+                function = partial(OPERATORS[node.op_type], **attributes(node))
             step = function, names, list(node.output)
             # Such as a weight's Q/DQ pair, which would otherwise run for every frame.
             if node.domain != DOMAIN and fixed.issuperset(names):
@@ -113,16 +113,17 @@ def _launch(
     return output
 
 
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    """A node's attributes, as its operator takes them."""
     values = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
     return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
 
 
-def _accepts(function: Callable[..., Any], inputs: int, attributes: Mapping[str, Any]) -> bool:
+def _accepts(function: Callable[..., Any], inputs: int, given: Mapping[str, Any]) -> bool:
     if inspect.isbuiltin(function):
-        return not attributes
+        return not given
     try:
-        inspect.signature(function).bind(*range(inputs), **attributes)
+        inspect.signature(function).bind(*range(inputs), **given)
     except TypeError:
         return False
     return True

@@ -11,10 +11,10 @@ from edgebio.arrays import Array
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Tensor
 from edgebio.errors import AcquisitionError, CheckError
-from edgebio.kernels import view as launches
 from edgebio.kernels.launch import Launch
 from edgebio.kernels.preprocess import pack_parameters
 from edgebio.kernels.store import load_kernel
+from edgebio.kernels.view import MOST_FACES, ViewLaunches, pack_shrink, pupil_weights
 from edgebio.runtime.buffers import StagedTensors, Staging
 from edgebio.runtime.cuda import Device, Step
 from edgebio.runtime.frames import FrameStage
@@ -37,6 +37,7 @@ class ViewJobs:
     def __init__(
         self,
         bundle: Bundle,
+        launches: ViewLaunches,
         device: Device,
         executor: Executor,
         frames: FrameStage,
@@ -45,30 +46,30 @@ class ViewJobs:
         self._bundle, self._device, self._executor, self._frames = bundle, device, executor, frames
         self.detector = detector
 
-        record, [address], [[self._scene]] = self._record(launches.SCENE_CROP)
-        self._scene_job = self._job(launches.SCENE_CROP, address, [], record)
+        record, [address], [[self._scene]] = self._record(launches.scene)
+        self._scene_job = self._job(launches.scene, address, [], record)
 
-        record, [address], [self._peaks] = self._record(launches.PEAKS)
+        record, [address], [self._peaks] = self._record(launches.peaks)
         patches, workspace = (
             device.allocate(each.outputs[-1].nbytes)
-            for each in (launches.PUPIL_CROPS, launches.PEAKS)
+            for each in (launches.pupil_crops, launches.peaks)
         )
-        weights = map(self._constant, launches.pupil_weights(bundle))
-        network = self._step(launches.PEAKS, patches, *weights, address, workspace)
-        self._pupils_job = self._job(launches.PUPIL_CROPS, patches, [network], record)
+        weights = map(self._constant, pupil_weights(bundle))
+        network = self._step(launches.peaks, patches, *weights, address, workspace)
+        self._pupils_job = self._job(launches.pupil_crops, patches, [network], record)
 
         record, addresses, [[[self._eyes]], self._measures] = self._record(
-            launches.EYE_CROP, launches.MEASURE
+            launches.eye_crop, launches.measure
         )
-        measure = self._step(launches.MEASURE, *addresses)
-        self._look_job = self._job(launches.EYE_CROP, addresses[0], [measure], record)
+        measure = self._step(launches.measure, *addresses)
+        self._look_job = self._job(launches.eye_crop, addresses[0], [measure], record)
 
         if detector:
-            record, [address], [self._faces] = self._record(launches.DECODE)
+            record, [address], [self._faces] = self._record(launches.decode)
             heads = (detector.outputs.addresses[name] for name in OUTPUTS)
-            steps = [detector.enqueue, self._step(launches.DECODE, *heads, address)]
+            steps = [detector.enqueue, self._step(launches.decode, *heads, address)]
             blob = detector.inputs.addresses["input"]
-            self._faces_job = self._job(launches.SHRINK, blob, steps, record)
+            self._faces_job = self._job(launches.shrink, blob, steps, record)
 
     def scene(self, frame: Frame) -> Array:
         """See `View.scene`."""
@@ -79,9 +80,9 @@ class ViewJobs:
 
     def faces(self, frame: Frame, part: Part) -> list[Array]:
         """See `vision.detect.decode`."""
-        self._faces_job.run(launches.pack_shrink(self._frames.part(frame, part)))
+        self._faces_job.run(pack_shrink(self._frames.part(frame, part)))
         _require_numbers(count := self._faces[0, 0])
-        if count == launches.MOST_FACES:
+        if count == MOST_FACES:
             raise AcquisitionError("several faces")
         found = self._faces[1 : 1 + int(count), :15].astype(np.float64)
         _require_numbers(found.sum())

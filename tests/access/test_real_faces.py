@@ -160,3 +160,14 @@ def test_a_whole_attempt_is_judged_for_liveness(pipeline, speakers, tmp_path, mo
         with pytest.raises(CheckError, match="not live"):
             door.enroll("Bob", speakers[1][:3])
         assert door.enroll("Bob", speakers[1][:3], liveness=False).embeddings == 3
+
+
+def test_a_long_clip_is_decided_on_its_last_usable_frames(pipeline, speakers, tmp_path):
+    ada, stranger, dark = speakers[0], speakers[3], [frame // 16 for frame in speakers[0]]
+    with Door.open(pipeline, tmp_path / "people.db", liveness=False) as door:
+        door.enroll("Ada", ada[:5])
+        attempt = door.attempt().load(stranger + ada + ada[::-1][:10])
+        assert len(attempt) == 32 and door.verify("Ada", attempt)
+        assert not door.verify("Ada", ada + ada[::-1] + stranger[:5])
+        eyes = pipeline.locate(ada[0])
+        assert len(door.attempt().load(ada[:6] + dark + dark, eyes)) == 6

@@ -44,6 +44,7 @@ def gpu_sh(tmp_path):
         "tests/kernels/test_by_fixture.py": "def test_by_fixture(machine): ...",
         "tests/test_marked.py": "from pytest import mark as m\n@m.gpu\ndef test_marked(): ...",
         "benchmarks/gpu_kernels.py": ROWS.format("absent"),
+        "benchmarks/gpu_video.py": "",
         "benchmarks/gpu_pipeline.py": ROWS.format("works"),
     }
 

@@ -17,12 +17,13 @@ from pathlib import Path
 
 import numpy as np
 from cuda import bindings
+from msgspec.structs import astuple
 
 from edgebio.files import cache_folder, locked
 from edgebio.kernels.face import face_launches
 from edgebio.kernels.launch import ALIGNMENT, DOMAIN, node_launch
 from edgebio.kernels.preprocess import FRAME
-from edgebio.kernels.store import has_kernel, load_kernel
+from edgebio.kernels.store import load_kernel
 from edgebio.kernels.view import view_launches
 from tests.board.heap import Heap, run_kernel, view
 
@@ -103,8 +104,8 @@ class Driver:
             if network.face_input
             for launch in face_launches(bundle, name, SM)
         ]
-        if bundle.takes_faces:
-            launches += [each for each in view_launches(bundle) if has_kernel(bundle, each, SM)]
+        if bundle.takes_faces and (viewing := view_launches(bundle, SM)):
+            launches += astuple(viewing)
         for graph in manifest.networks["model"].graphs:
             nodes = onnx.load(bundle.path(graph.file)).graph.node
             launches += [node_launch(node) for node in nodes if node.domain == DOMAIN]

@@ -105,6 +105,20 @@ def test_openvino_computes_what_its_pairs_mean():
     assert [node.output[0] for node in in_float] == ["stem", "depthwise"]
 
 
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_product_with_a_flattened_map_becomes_a_convolution(rows):
+    rng, graph = np.random.default_rng(0), Builder()
+    features = graph.op("Flatten", graph.op("Conv", "x", rng.normal(size=(8, 3, 5, 7))))
+    graph.op("Gemm", features, rng.normal(size=(6, 960)), rng.normal(size=6), transB=1, name="y")
+    model, samples = (
+        graph.model({"x": (rows, 3, 16, 16)}, {"y": (rows, 6)}),
+        feeds((rows, 3, 16, 16), 2),
+    )
+    form, runtime = cpu_form(for_runtime(quantised(model, samples, half=False), "openvino"))
+    assert ("Gemm" in {n.op_type for n in onnx.load_from_string(form).graph.node}) == (rows > 1)
+    assert relative_error(open_session(form, 1, runtime)(samples[0]), run(model)(samples[0])) < 0.03
+
+
 @given(
     st.integers(0, 99), st.sampled_from(["Relu", "PRelu", "Sigmoid"]), st.sampled_from([1, 2, 8])
 )

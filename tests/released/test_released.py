@@ -8,16 +8,17 @@ import msgspec
 import numpy as np
 import pytest
 
-from edgebio import Card, Door, Pipeline
+from edgebio import Card, Door, MissingError, Pipeline
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL, model_id
 from edgebio.diagnostics.inspect import inspect_bundle
 from edgebio.export.model import export
-from edgebio.kernels import face, preprocess, store
+from edgebio.kernels import face, preprocess, store, view
 from edgebio.kernels.launch import DOMAIN, node_launch
 from edgebio.models.run import Run
 from edgebio.vision.face_input import PERIOCULAR, FaceInput, Region
 from edgebio.vision.synthetic import render
+from tests.board.board import open_board
 
 MODELS = ["cs-vit", "periocular"]
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
@@ -72,6 +73,34 @@ def test_a_board_keeps_its_kernels_when_ours_are_retuned(stored, model, sm, requ
         nodes = onnx.load(bundle.path(graph.file)).graph.node
         launches += [node_launch(node) for node in nodes if node.domain == DOMAIN]
     assert all(store.load_kernel(bundle, launch, sm).cubin for launch in launches)
+
+
+def test_a_board_finds_faces_on_its_cpu_if_the_bundle_has_no_kernels_for_that(
+    stored, periocular_bundle, tmp_path, monkeypatch, caplog
+):
+    """The pretend board cannot run format 1's own crop kernels, so a new bundle stands in."""
+
+    def no_triton(jobs):
+        raise MissingError("the GPU kernels need Triton")
+
+    monkeypatch.setattr(view, "compile_kernels", no_triton)
+    assert view.view_launches(Bundle.open(stored / "periocular-bundle"), 87) is None
+    picture = render(3, 1)
+    with open_board(periocular_bundle, tmp_path) as board:
+        with board.bundle.edit() as draft:
+            draft.update(files={f: h for f, h in draft.manifest.files.items() if "view" not in f})
+        board.pretend_torch()
+        with Pipeline.load(board.bundle, backend="torch") as pipeline:
+            found = pipeline.embed(*picture)
+    assert found @ Pipeline.load(board.bundle, device="cpu").embed(*picture) > 0.999
+    assert "Export it again" in caplog.text
+
+
+def test_a_board_keeps_its_kernels_for_finding_faces(cs_vit_bundle, monkeypatch):
+    exported = view.INSTALLED
+    retuned = msgspec.structs.replace(exported, peaks=msgspec.structs.replace(view.PEAKS, warps=4))
+    monkeypatch.setattr(view, "INSTALLED", retuned)
+    assert view.view_launches(Bundle.open(cs_vit_bundle), 87) == exported
 
 
 @pytest.mark.parametrize("model", MODELS)

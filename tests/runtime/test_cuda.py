@@ -104,6 +104,8 @@ SETTINGS = FaceInput((Region("a", 1.6, 0.8, -0.8), Region("b", 2, 1, 0.1)), 8, 1
 def test_the_face_window_holds_every_pixel_that_the_crops_read(x, y, distance, other_y):
     eyes = Eyes(x, y, x + distance, other_y)
     frame = Frame.of(NOISE)
-    part, grids = window(frame, face_grids(Face(frame, eyes), SETTINGS), SETTINGS)
-    found = [resample(part.image, grid, 8, 12) for grid in grids]
+    grids = face_grids(Face(frame, eyes), SETTINGS)
+    rows, columns = window(frame, grids, 8, 12)
+    part = NOISE[rows, columns]
+    found = [resample(part, grid.within(rows.start, columns.start), 8, 12) for grid in grids]
     np.testing.assert_allclose(found, align(Face(Frame.of(NOISE), eyes), SETTINGS), atol=0.02)

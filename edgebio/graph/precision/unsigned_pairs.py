@@ -71,7 +71,7 @@ def _flattened(gemm: ir.Node) -> tuple[int, ...] | None:
     """The shape of the one feature map that a plain Gemm alone reads, through a Flatten."""
     quantise = _pair(gemm.inputs[0])
     flatten = producer(quantise.inputs[0], "Flatten") if quantise else None
-    if not (quantise and flatten) or gemm.attributes.get_int("transA", 0):
+    if flatten is None or gemm.attributes.get_int("transA"):
         return None
     shape, (rows, _, *bias) = sizes(operands(flatten)[0]), operands(gemm)
     alone = all(len(v.uses()) == 1 and not v.is_graph_output() for v in (rows, *flatten.outputs))
