@@ -15,7 +15,11 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import load_cases
 from edgebio.export.model import export
-from edgebio.graph.session import open_graph, open_session
+from edgebio.graph.precision.fallback import load_graph
+from edgebio.graph.precision.int8 import measured_tensors, to_int8
+from edgebio.graph.precision.layers import quantisable_layers
+from edgebio.graph.precision.scales import clip_limits
+from edgebio.graph.session import open_graph, open_integer, open_session
 from edgebio.models.run import Run
 
 _PAPERS = ("cs-vit", "small"), ("cs-vit", "base"), ("periocular", "small"), ("periocular", "paper")
@@ -45,8 +49,15 @@ def resnet_row(paper: Subject) -> Row:
         stock = Path(folder, "stock.onnx")
         torch.onnx.export(embedder, example, stock, input_names=["crops"], verbose=False)
         ours, theirs = open_graph(bundle, MODEL, "int8"), open_session(stock)
-    times = race({"ours": lambda: ours(inputs), "stock": lambda: theirs(inputs)})
-    note = f"{bundle.manifest.gates['int8'].int8_share:.0%} of the work in INT8, after the gate"
+    half = load_graph(bundle, MODEL, "fp16")
+    layers = quantisable_layers(half)
+    limits = clip_limits(half, measured_tensors(layers), [inputs], "minmax", 100)
+    runs = {"ours": ours, "stock": theirs, "ungated": open_integer(to_int8(half, layers, limits))}
+    times = race({name: partial(run, inputs) for name, run in runs.items()})
+    note = (
+        f"{bundle.manifest.gates['int8'].int8_share:.0%} of the work in INT8, after the gate; "
+        f"with all of it, {times['stock'] / times['ungated']:.2f}x"
+    )
     path = "ResNet-50 embedder, CPU, INT8"
     return Row(path, "its stock FP32 export", "2.5x", times["ours"], times["stock"], note)
 
