@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -142,9 +142,10 @@ class Door:
         A folder holds stored photographs, so liveness is checked only if asked for.
         """
         enroller, reports = self._enroller(replace, allow_lookalike, reinstate, True), []
-        for batch in self._samples(liveness).folder(Path(data)):
-            enroller.admit(batch)
-            reports += [pending.report for pending in batch]
+        with closing(self._samples(liveness).folder(Path(data))) as batches:
+            for batch in batches:
+                enroller.admit(batch)
+                reports += [pending.report for pending in batch]
         return reports
 
     def remove(self, name: str) -> None:

@@ -1,6 +1,7 @@
 """Turn a person's samples into a template of one face."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import compress, islice
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from edgebio import progress
 from edgebio.access.attempt import Attempt
 from edgebio.access.decision import DeniedError
 from edgebio.arrays import Array, Floats, unit
@@ -17,6 +17,7 @@ from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import CheckError, EdgebioError, InputError
 from edgebio.gallery.card import Card, cards_of
 from edgebio.gallery.person import clean_name
+from edgebio.parallel import in_threads
 from edgebio.runtime.matcher import template_sum
 from edgebio.vision.cover import cover
 from edgebio.vision.frame import Eyes
@@ -122,7 +123,7 @@ class SampleReader:
             )
         return pending
 
-    def folder(self, data: Path) -> Iterator[list[PendingEnrolment]]:
+    def folder(self, data: Path) -> Generator[list[PendingEnrolment], None, None]:
         """Everyone in a `DATA` folder, in batches. Whoever has no sample is refused."""
         listing = list_people(data)
         people, left_out = listing.people, listing.left_out
@@ -135,11 +136,20 @@ class SampleReader:
                 f"the pictures in {data} show one person, so their names are not people's names. "
                 "Give the folder above it, or a name and then the files"
             )
-        for name, samples in progress.track(people.items(), f"Enrolling {len(people):,} people"):
-            batch.append(self.person(name, cards.get(name), samples))
-            if len(batch) >= BATCH:
-                yield batch
-                batch = []
+
+        def read(name: str) -> PendingEnrolment:
+            return self.person(name, cards.get(name), people[name])
+
+        # A caller's own liveness check may not expect several threads.
+        options = {"most": 1} if self.liveness else {}
+        with closing(
+            in_threads(read, people, f"Enrolling {len(people):,} people", **options)
+        ) as each:
+            for pending in each:
+                batch.append(pending)
+                if len(batch) >= BATCH:
+                    yield batch
+                    batch = []
         yield batch
 
     def _all_one_person(self, people: dict[str, list[Sample]]) -> bool:

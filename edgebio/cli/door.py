@@ -68,13 +68,18 @@ def enroll(
     from edgebio.access.door import Door
     from edgebio.errors import InputError
     from edgebio.gallery.card import Card
+    from edgebio.runtime.pipeline import Pipeline
 
     parsed = None if card is None else Card.parse(card)
     if not files and not Path(name).is_dir():
         raise InputError(f"give the files that show {name}, or a DATA folder in place of the name")
     if not files and parsed:
         raise InputError(f"--card is for one person. List cards in {Path(name, 'cards.csv')}")
-    with Door.open(bundle, gallery, key=key, liveness=False, allow_demo=allow_demo) as door:
+    # A folder's people are read side by side, a core each.
+    with (
+        Pipeline.load(bundle, threads=None if files else 1) as pipeline,
+        Door.open(pipeline, gallery, key=key, liveness=False, allow_demo=allow_demo) as door,
+    ):
         rules = {"replace": replace, "allow_lookalike": allow_lookalike, "reinstate": reinstate}
         if files:
             people = [door.enroll(name, *files, card=parsed, eyes=None, **rules)]

@@ -8,8 +8,8 @@ import numpy as np
 
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import AcquisitionError, InputError
-from edgebio.evaluation.embed import on_all_cores
 from edgebio.evaluation.result import Liveness
+from edgebio.parallel import on_all_cores
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.samples import Sample, list_folder, list_samples
 from edgebio.vision.track import last_person

@@ -1,25 +1,16 @@
 """Embed a data set on every core, keeping each failure."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
 from edgebio.arrays import Floats
 from edgebio.errors import AcquisitionError, Failure, InputError
-from edgebio.progress import track
+from edgebio.parallel import on_all_cores
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.samples import Sample
 from edgebio.vision.track import last_person
-
-T = TypeVar("T")
-U = TypeVar("U")
-
-_MAX_THREADS = 8
-"""Each holds a decoded frame, and more would only queue for the interpreter."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +49,3 @@ def tracked(embedded: Sequence[Embedded], threshold: float | None) -> list[Embed
     return [
         replace(item, frames=item.frames[last_person(item.frames, threshold)]) for item in embedded
     ]
-
-
-def on_all_cores(work: Callable[[T], U], items: Sequence[T], description: str) -> list[U]:
-    """`work` of each item, in order, with progress. Ctrl-C waits only for the items under way."""
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_THREADS))
-    try:
-        return list(track(pool.map(work, items), description, len(items)))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -6,8 +6,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from edgebio.arrays import Array, Floats, evenly, unit
-from edgebio.evaluation.embed import Embedded, on_all_cores
+from edgebio.evaluation.embed import Embedded
 from edgebio.evaluation.protocols import by_person
+from edgebio.parallel import on_all_cores
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face_input import FaceInput

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgebio.arrays import Floats, unit
-from edgebio.evaluation.embed import Embedded, on_all_cores
+from edgebio.evaluation.embed import Embedded
 from edgebio.evaluation.metrics import Rows, Trials
 from edgebio.evaluation.pooling import Pooling, pool
+from edgebio.parallel import on_all_cores
 from edgebio.runtime.matcher import Matcher, template_sum
 
 

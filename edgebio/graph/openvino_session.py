@@ -12,6 +12,7 @@ from typing import Any
 from edgebio.bundle.selftest import Inference, Tensors
 
 _CONVERTER = "openvino.tools.ovc"
+_importing = threading.Lock()
 
 
 def has_openvino() -> bool:
@@ -21,7 +22,8 @@ def has_openvino() -> bool:
 
 def open_openvino(model: Path | bytes, threads: int) -> Inference:
     """A function from named inputs to named outputs. Zero threads means every core."""
-    core = _core()
+    with _importing:
+        core = _core()
     graph = core.read_model(model)
     names = [port.any_name for port in graph.outputs]
     settings = {

@@ -1,13 +1,14 @@
 """The backend that runs everywhere, and the reference. Each network gets its faster runtime."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from time import perf_counter
 
 from edgebio.arrays import Array, Floats
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import MODEL, Attention, CpuRuntime, Precision
+from edgebio.bundle.manifest import MODEL, Attention, CpuRuntime, Graph, Precision
 from edgebio.bundle.selftest import Inference, Tensors, self_test
 from edgebio.errors import InputError
 from edgebio.graph.openvino_session import has_openvino
@@ -22,7 +23,7 @@ from edgebio.vision.view import View
 
 
 class CpuBackend:
-    """Opens each helper network on first use, since a still with known eye points needs none."""
+    """Opens most helper networks on first use, since a still with known eye points needs none."""
 
     device = "cpu"
     attention: Attention = "portable"
@@ -36,23 +37,23 @@ class CpuBackend:
     ) -> None:
         """With a `runtime`, every network runs in that one."""
         self._runtime = runtime or (None if has_openvino() else "onnxruntime")
-        self.precision = precision = precision or self._fastest_precision(bundle)
-        self.name: str = self._runtime or bundle.graph(MODEL, precision).cpu_runtime
         self._bundle = bundle
+        self.precision = precision or self._fastest_precision(bundle)
+        self.name: str = self._runtime_of(MODEL)
         self._threads = threads or bundle.manifest.networks[MODEL].threads
         self._opening = threading.Lock()
-        self._sessions = {MODEL: self._open(MODEL, precision)}
+        # OpenVINO compiles for too long to wait for at a door, so those open now, side by side.
+        slow = [name for name in bundle.manifest.networks if self._runtime_of(name) == "openvino"]
+        names = list(dict.fromkeys([MODEL, *slow]))
+        with ThreadPoolExecutor() as pool:
+            self._sessions = dict(zip(names, pool.map(self._open, names), strict=True))
 
     def run(self, network: str, inputs: Tensors) -> Tensors:
         with self._opening:
             if not self._sessions:
                 raise InputError("this pipeline is closed")
             if network not in self._sessions:
-                precision = self._bundle.precision_for(network, self.precision)
-                # A CPU computes FP16 graphs in FP32 anyway, with casts on top.
-                self._sessions[network] = self._open(
-                    network, "fp32" if precision == "fp16" else precision
-                )
+                self._sessions[network] = self._open(network)
         return self._sessions[network](inputs)
 
     def embed(self, face: Face, network: str = MODEL) -> Floats:
@@ -78,9 +79,19 @@ class CpuBackend:
         ready = graph and graph.cpu_file and self._runtime in (None, graph.cpu_runtime)
         return "int8" if ready else "fp32"
 
-    def _open(self, network: str, precision: Precision) -> Inference:
-        graph = self._bundle.graph(network, precision)
-        session = open_graph(self._bundle, network, precision, self._threads, self._runtime)
+    def _graph(self, network: str) -> Graph:
+        if network == MODEL:
+            return self._bundle.graph(MODEL, self.precision)
+        precision = self._bundle.precision_for(network, self.precision)
+        # A CPU computes FP16 graphs in FP32 anyway, with casts on top.
+        return self._bundle.graph(network, "fp32" if precision == "fp16" else precision)
+
+    def _runtime_of(self, network: str) -> CpuRuntime:
+        return self._runtime or self._graph(network).cpu_runtime
+
+    def _open(self, network: str) -> Inference:
+        graph = self._graph(network)
+        session = open_graph(self._bundle, network, graph.precision, self._threads, self._runtime)
         self_test(self._bundle, network, session, graph.tolerance)
         return session
 

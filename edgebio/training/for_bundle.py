@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from edgebio.arrays import Floats, evenly, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import AcquisitionError, InputError
-from edgebio.evaluation.embed import on_all_cores
 from edgebio.export.aggregator import add_aggregator
+from edgebio.parallel import on_all_cores
 from edgebio.progress import log
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.training.aggregation import Views, beats_average, train_aggregator, validate_aggregator
