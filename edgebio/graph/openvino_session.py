@@ -25,7 +25,8 @@ def open_openvino(model: Path | bytes, threads: int) -> Inference:
     with _importing:
         core = _core()
     graph = core.read_model(model)
-    names = [port.any_name for port in graph.outputs]
+    # A port also has the names of the tensors that it is a copy of.
+    names = [result.friendly_name.removesuffix("/sink_port_0") for result in graph.get_results()]
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         # Left alone, it computes in bfloat16 on the CPUs that have that.

@@ -7,7 +7,7 @@ import onnx
 from edgebio.bundle.folder import Draft
 from edgebio.bundle.manifest import Network, Role
 from edgebio.bundle.selftest import TOLERANCE, Case, check_cases, pack_cases
-from edgebio.errors import InputError
+from edgebio.errors import CheckError, InputError
 from edgebio.graph.cpu_runtime import fp32_runtime
 from edgebio.graph.lowering.shapes import interface
 from edgebio.graph.precision.fallback import add_fp16
@@ -42,7 +42,19 @@ def add_network(
     draft.drop_network(name, keep=reference)
     inputs, outputs = interface(model.graph.input), interface(model.graph.output)
     draft.put_network(name, Network(role, inputs, outputs, reference, (), face_input, threads))
-    draft.put_graph(name, "fp32", "portable", content, TOLERANCE["fp32"], fp32_runtime(model))
+    runtime = fp32_runtime(model)
+    if runtime == "openvino" and not _runs_in_openvino(name, content, telling):
+        runtime = "onnxruntime"
+    draft.put_graph(name, "fp32", "portable", content, TOLERANCE["fp32"], runtime)
     add_fp16(draft, name)
     if face_input:
         put_face_kernels(draft, name, face_input)
+
+
+def _runs_in_openvino(name: str, content: bytes, cases: Sequence[Case]) -> bool:
+    """A user's graph may use an operator in a way that only ONNX Runtime has."""
+    try:
+        check_cases(name, cases, open_session(content, runtime="openvino"), TOLERANCE["fp32"])
+    except (RuntimeError, CheckError):
+        return False
+    return True

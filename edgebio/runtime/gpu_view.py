@@ -16,6 +16,9 @@ from edgebio.vision.refine import Peaks
 from edgebio.vision.synthetic import render
 from edgebio.vision.view import View
 
+_LEVELS = 3
+"""OpenCV rounds to whole levels after each step, and not alike on every CPU."""
+
 
 class GpuView(View):
     """Use it inside `with device:`. What has no job is done on the host, from a copy."""
@@ -54,12 +57,15 @@ def self_test_view(device: Device, jobs: ViewJobs) -> None:
     image, eyes = render(0, 0, 400, 160)
     frame = Frame.of(image)
     host, gpu = View(frame), GpuView(frame, None, device, jobs)
-    _compare("scene", jobs.scene(frame), host.scene, 1)
+    _compare("scene", jobs.scene(frame), host.scene, _LEVELS)
     (found, certainty), (expected, due) = gpu.refine(eyes), host.refine(eyes)
     _compare("pupils", (*found, certainty), (*expected, due), 0.05)
     look, exact = gpu.look(eyes), host.look(eyes)
     _compare(
-        "eye region", [*look.pixels.ravel(), *look[1:3]], [*exact.pixels.ravel(), *exact[1:3]], 2
+        "eye region",
+        [*look.pixels.ravel(), *look[1:3]],
+        [*exact.pixels.ravel(), *exact[1:3]],
+        _LEVELS,
     )
     _compare("sharpness", look.sharpness, exact.sharpness, 0.02)
     if network := jobs.detector:
@@ -67,7 +73,7 @@ def self_test_view(device: Device, jobs: ViewJobs) -> None:
         network.inputs.download()
         network.outputs.download()
         device.wait()
-        _compare("detector input", network.inputs.arrays["input"], detector_input(image), 1)
+        _compare("detector input", network.inputs.arrays["input"], detector_input(image), _LEVELS)
         _compare("faces", faces, decode(network.outputs.arrays), 0.01)
 
 

@@ -11,9 +11,12 @@ import pytest
 
 from edgebio import Pipeline
 from edgebio.bundle.folder import Bundle
+from edgebio.bundle.selftest import relative_error
 from edgebio.calibration.calibrate import calibrate
+from edgebio.graph.edit import Builder
 from edgebio.graph.openvino_session import has_openvino
 from edgebio.vision.synthetic import render
+from tests.graph.precision_models import feeds, foreign_bundle, run
 
 pytestmark = pytest.mark.skipif(not has_openvino(), reason="needs OpenVINO")
 
@@ -68,3 +71,20 @@ def test_withdrawing_int8_removes_its_cpu_form(gated, tmp_path):
         draft.drop_graph("model", "int8", "portable")
     assert not form.exists()
     assert Pipeline.load(bundle, device="cpu").backend.precision == "fp32"
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_users_graph_gets_openvino_only_if_it_runs_there(broken, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("unsupported")
+
+    if broken:
+        monkeypatch.setattr("edgebio.graph.session.open_openvino", refuse)
+    graph = Builder()
+    features = graph.op("Conv", "x", np.random.default_rng(0).normal(size=(4, 3, 1, 1)))
+    graph.op("Identity", graph.op("PRelu", features, np.full((4, 1, 1), 0.2), name="a"), name="b")
+    model = graph.model({"x": (1, 3, 4, 4)}, dict.fromkeys("ab", (1, 4, 4, 4)))
+    samples = feeds((1, 3, 4, 4), 3)
+    pipeline = Pipeline.load(foreign_bundle(tmp_path / "bundle", model, samples), device="cpu")
+    assert pipeline.backend.name == ("onnxruntime" if broken else "openvino")
+    assert relative_error(pipeline.run(samples[0]), run(model)(samples[0])) < 1e-5
