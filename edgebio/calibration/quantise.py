@@ -117,8 +117,12 @@ def quantise(
             return whole
     few, harm = ranking_cases(cases), {}
     for layer in track(layers, f"Ranking the {network}'s layers by sensitivity"):
-        run = OPENERS[verdicts[0].ran_on](to_int8(even, [layer], limits))
-        harm[layer] = sum(1 - metric.cosine(run(inputs), exact) for inputs, exact in few)
+        alone = to_int8(even, [layer], limits)
+        # Both forms must pass, and a CPU's leaves in float some layers that a GPU's rounds.
+        runs = (opener(alone) for opener in OPENERS.values())
+        harm[layer] = max(
+            sum(1 - metric.cosine(run(inputs), exact) for inputs, exact in few) for run in runs
+        )
     # For its work, so that the cheap layers go first and most of the work stays in INT8.
     ranked = sorted(layers, key=lambda layer: -harm[layer] / max(1, layer.multiply_adds))
     if partly := shortest_prefix(ranked, len(layers) - 1, attempt):

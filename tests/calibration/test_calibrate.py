@@ -22,7 +22,7 @@ from edgebio.graph.session import open_graph, open_rounded
 from edgebio.recipes import load_recipe
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.samples import list_samples
-from tests.graph.precision_models import feeds, foreign_bundle, perceptron
+from tests.graph.precision_models import convolutions, feeds, foreign_bundle, perceptron
 
 RECIPES = Path(__file__).parents[2] / "calibration"
 BAD = Recipe(percentile=5)
@@ -78,6 +78,15 @@ def test_only_the_fragile_layer_returns_to_float(tmp_path, samples):
     bundle = foreign_bundle(tmp_path / "bundle", perceptron(4, fragile=2), feeds((1, 32), 2))
     verdict = calibrate(bundle, samples)["int8"]
     assert (verdict.float_layers, verdict.int8_share) == ({"model": ("layer2",)}, 0.75)
+
+
+def test_a_layer_that_harms_only_the_gpus_form_is_found_too(tmp_path):
+    """A CPU's form leaves the first convolution in float, and fails at the third."""
+    samples = feeds((1, 3, 8, 8), 30)
+    np.save(tmp_path / "samples.npy", np.concatenate([inputs["x"] for inputs in samples]))
+    bundle = foreign_bundle(tmp_path / "bundle", convolutions(fragile=(0, 2)), samples[:2])
+    verdict = calibrate(bundle, tmp_path / "samples.npy")["int8"]
+    assert set(verdict.float_layers["model"]) == {"layer0", "layer2"}
 
 
 def test_a_bad_calibration_exits_1_and_publishes_nothing(foreign, samples, tmp_path, cli):

@@ -51,6 +51,19 @@ def perceptron(layers=3, gain=1.0, fragile=None):
     return graph.model({"x": (1, 32)}, {"y": (1, 32)})
 
 
+def convolutions(fragile):
+    """1 x 3 x 8 x 8 through four layers. Those in `fragile` read one channel that is far louder."""
+    rng, graph, maps = np.random.default_rng(2), Builder(), "x"
+    for index, inputs in enumerate((3, 16, 16, 16)):
+        weight = rng.normal(0, (9 * inputs) ** -0.5, (16, inputs, 3, 3))
+        if index in fragile:
+            loud = np.r_[1000.0, np.ones(inputs - 1)].reshape(1, -1, 1, 1)
+            maps, weight = graph.op("Mul", maps, loud), weight / loud
+        maps = graph.op("Conv", maps, weight, pads=[1] * 4, name=f"layer{index}")
+    graph.op("Relu", maps, name="y")
+    return graph.model({"x": (1, 3, 8, 8)}, {"y": (1, 16, 8, 8)})
+
+
 def residual_network(seed=0):
     """1 x 3 x 16 x 16 to 1 x 10: a stem, a projected and a plain residual unit, and a head."""
     rng, graph = np.random.default_rng(seed), Builder()
