@@ -148,6 +148,6 @@ def sface_eyes(made_once, models):
 @pytest.fixture(scope="session")
 def speakers(shared_data):
     """The first 24 frames of each of GRID's ten speakers."""
-    from edgebio.vision.read import read_video
+    from benchmarks.footage import frames_of
 
-    return [list(islice(read_video(f), 24)) for f in sorted(shared_data.glob("grid-video/*.mpg"))]
+    return [list(islice(frames_of(f), 24)) for f in sorted(shared_data.glob("grid-video/*.mpg"))]

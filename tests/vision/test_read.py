@@ -6,7 +6,6 @@ import struct
 import subprocess
 import zlib
 
-import av
 import cv2
 import numpy as np
 import pytest
@@ -16,6 +15,8 @@ from edgebio import InputError, read_image
 from edgebio.vision.frame import Frame
 from edgebio.vision.read import read_levels, read_video
 from edgebio.vision.synthetic import render
+
+av = pytest.importorskip("av")
 
 BGR = render(1, 0, 96, 128)[0]
 GREY = cv2.cvtColor(BGR, cv2.COLOR_BGR2GRAY)
