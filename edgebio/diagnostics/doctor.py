@@ -48,7 +48,8 @@ def diagnose(root: Path = Path("/")) -> Diagnosis:
     """Check the machine whose file system starts at `root`."""
     board, packages = Board.find(root), try_packages()
     broken = [package for package in packages if package.failure]
-    essential = [p for p in broken if p.module in NEEDED and not (board and p.module == _CPU_ONLY)]
+    needed = NEEDED.keys() - {_CPU_ONLY} if board else {*NEEDED, "openvino"}
+    essential = [package for package in broken if package.module in needed]
     jetson = board is not None
     probes: dict[str, tuple[Callable[[], str], bool]] = {
         "packages": (partial(_packages, broken, board), bool(essential)),

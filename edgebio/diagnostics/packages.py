@@ -27,11 +27,12 @@ NEEDED = {
 }
 """Each module of the base install, and the package that it comes from."""
 
-_TENSORRT = ("tensorrt", "tensorrt_rtx")
+_WHERE_INSTALLED = ("openvino", "tensorrt", "tensorrt_rtx")
 _SECONDS = 120
 _IMPORT = """
 import importlib, sys
 name, sys.path[:] = sys.argv[1], sys.argv[2:]
+sys.modules["openvino.tools.ovc"] = None  # It would report the import to Intel.
 importlib.import_module(name)
 parents = (sys.modules[name.rsplit(".", cut)[0]] for cut in range(name.count(".") + 1))
 print("\\n" + str(next((m.__version__ for m in parents if hasattr(m, "__version__")), "")))
@@ -48,8 +49,8 @@ class Package:
 
 
 def try_packages() -> list[Package]:
-    """Each needed module, and any TensorRT. One that crashes takes only a child with it."""
-    optional = [name for name in _TENSORRT if (spec := find_spec(name)) and spec.origin]
+    """Each needed module, and any other runtime. One that crashes takes only a child with it."""
+    optional = [name for name in _WHERE_INSTALLED if (spec := find_spec(name)) and spec.origin]
     with ThreadPoolExecutor(min(4, len(os.sched_getaffinity(0)))) as pool:
         return list(pool.map(_try, [*NEEDED, *optional]))
 

@@ -7,7 +7,7 @@ import cv2
 import pytest
 
 from edgebio.diagnostics import doctor
-from edgebio.diagnostics.packages import Package
+from edgebio.diagnostics.packages import Package, try_packages
 from edgebio.engine import library
 from edgebio.errors import MissingError
 from edgebio.hardware import gpu as hardware
@@ -120,13 +120,24 @@ def test_on_this_machine(cli):
     assert all(check["name"] in text and (check["fix"] or "") in text for check in report["checks"])
 
 
+def test_openvino_is_tried_without_the_converter_that_reports_home(tmp_path, monkeypatch):
+    (tools := tmp_path / "openvino/tools").mkdir(parents=True)
+    (tools / "ovc.py").write_text("import os; os.abort()")
+    (tools.parent / "__init__.py").write_text(
+        "__version__ = 'mock'\ntry: import openvino.tools.ovc\nexcept ImportError: pass"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Package("openvino", "mock") in try_packages()
+
+
 @pytest.mark.parametrize(
     "faults",
     [
         {"cv2": "import os; os.abort()", "tensorrt": "import os; os.abort()"},
         dict.fromkeys(("numpy", "msgspec", "rich"), "raise AttributeError('_ARRAY_API')"),
+        {"openvino": "raise OSError('no libtbb')"},
     ],
-    ids=["crashes", "raises"],
+    ids=["crashes", "raises", "a CPU's runtime"],
 )
 def test_no_broken_import_stops_the_doctor(cli, tmp_path, faults):
     for name, code in faults.items():
