@@ -22,6 +22,7 @@ from tests.board.board import open_board
 
 MODELS = ["cs-vit", "periocular"]
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+FORMAT_1 = Path(__file__).with_name("688b6e9.tar.xz")
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -75,6 +76,7 @@ def test_a_board_keeps_its_kernels_when_ours_are_retuned(stored, model, sm, requ
     assert all(store.load_kernel(bundle, launch, sm).cubin for launch in launches)
 
 
+@pytest.mark.parametrize("stored", [FORMAT_1], indirect=True)
 def test_a_board_finds_faces_on_its_cpu_if_the_bundle_has_no_kernels_for_that(
     stored, periocular_bundle, tmp_path, monkeypatch, caplog
 ):
@@ -110,6 +112,8 @@ def test_a_run_keeps_its_model_id(stored, expected, model):
 
 def test_a_run_exported_again_opens_its_gallery(stored, expected):
     again = export(stored / "cs-vit-run", stored / "again")
+    # From format 2 on, the stored score and templates are INT8's.
+    format = json.loads((stored / "cs-vit-bundle/manifest.json").read_text())["format"]
     with again.edit() as draft:
         draft.update(thresholds=Bundle.open(stored / "cs-vit-bundle").manifest.thresholds)
     for bundle in (stored / "cs-vit-bundle", again):
@@ -117,7 +121,7 @@ def test_a_run_exported_again_opens_its_gallery(stored, expected):
             decision = door.verify(Card(212, 7041), stored / "data/person-01/5.png")
             assert (decision.subject, decision.score) == (
                 "Ada",
-                pytest.approx(expected["score"], abs=1e-4),
+                pytest.approx(expected["score"], abs=1e-4 if format == 1 else 0.01),
             )
             assert door.verify("Ada", stored / "data/person-09/5.png").reason == "no match"
 
