@@ -2,7 +2,9 @@ import resource
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import msgspec
 import pytest
 
 import edgebio
@@ -92,3 +94,9 @@ def test_a_full_disk_is_one_line_and_leaves_the_bundle(cli, cs_vit_bundle, peopl
     assert done.returncode == 3
     assert done.stderr.endswith("Free some disk space, and repeat the command\n")
     assert (bundle / "manifest.json").read_bytes() == before
+
+
+def test_the_version_is_the_projects(cli):
+    project = msgspec.toml.decode((Path(__file__).parents[2] / "pyproject.toml").read_bytes())
+    done = cli("--version")
+    assert (done.returncode, done.stdout) == (0, f"edgebio {project['project']['version']}\n")
