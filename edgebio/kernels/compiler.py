@@ -109,10 +109,10 @@ def _compile(launch: Launch, sm: int) -> Binary:
 
     function = device_function(launch.kernel)
     types = [_POINTERS[buffer.dtype] for buffer in launch.inputs + launch.outputs]
-    names = function.arg_names
-    signature = dict(zip(names, types + ["constexpr"] * len(launch.constants), strict=True))
+    constants = {p.name: p.default for p in function.params if p.has_default} | launch.constants
+    signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
     aligned = {(index,): [["tt.divisibility", ALIGNMENT]] for index in range(len(types))}
-    source = triton.compiler.ASTSource(function, signature, launch.constants, aligned)
+    source = triton.compiler.ASTSource(function, signature, constants, aligned)
     options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": launch.registers}
     settings = dict(_TRITON_SETTINGS)
     if assembler := board_assembler(sm):

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.kernels.launch import Buffer, Launch, power_of_two
+from edgebio.kernels.phase import PhaseForm, phase_constants
 
 MMA = 16
 """The shortest side of a tensor-core product."""
@@ -23,13 +24,15 @@ def poc_fits(qkv: Buffer) -> bool:
     return small and half.nbytes <= _MAX_SPECTRUM_BYTES
 
 
-def poc_launch(qkv: Buffer, attended: Buffer, epsilon: float) -> Launch:
+def poc_launch(
+    qkv: Buffer, attended: Buffer, epsilon: float, form: PhaseForm = PhaseForm.ROOT
+) -> Launch:
     """All heads of both streams, computed in the type of `qkv` (2 x 3 x heads x h x L).
 
     Its inputs are `qkv` and `dft_table(L)` in the same type.
     """
     streams, _, heads, head_size, length = qkv.shape
-    sizes = spectrum_sizes(head_size, length, epsilon)
+    sizes = spectrum_sizes(head_size, length, epsilon, form)
     side = int(sizes["SIDE"])
     large = sizes["ROWS"] * sizes["HALF"] > 2048
     tile = side if side <= 64 else 32
@@ -48,14 +51,16 @@ def poc_launch(qkv: Buffer, attended: Buffer, epsilon: float) -> Launch:
     )
 
 
-def spectrum_sizes(head_size: int, length: int, epsilon: float) -> dict[str, int | float]:
-    """A head's padded sizes, and `epsilon` for spectra that are each divided by the length."""
+def spectrum_sizes(
+    head_size: int, length: int, epsilon: float, form: PhaseForm = PhaseForm.ROOT
+) -> dict[str, int | float]:
+    """A head's padded sizes, and the phase step for spectra that are each divided by the length."""
     return {
         "LENGTH": length,
         "ROWS": power_of_two(head_size, MMA),
         "SIDE": power_of_two(length, MMA),
         "HALF": power_of_two((length + 1) // 2, MMA),
-        "EPSILON": epsilon / length**4,
+        **phase_constants(form, epsilon, length**2),
     }
 
 

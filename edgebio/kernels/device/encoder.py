@@ -10,7 +10,7 @@ being put in a mantissa, since an SM converts only 16 integers a cycle and multi
 import triton
 import triton.language as tl
 
-from edgebio.kernels.device.poc import phase
+from edgebio.kernels.device.spectrum import phase
 
 
 @triton.jit
