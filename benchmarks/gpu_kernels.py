@@ -1,10 +1,12 @@
-"""The POC kernel against cuFFT and `torch.compile`, on the whole GPU and on 8 of its SMs.
+"""The FFT kernels against cuFFT and `torch.compile`, on the whole GPU and on 8 of its SMs.
 
 Every rival is replayed from a CUDA graph, so none of them pays for Python.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,23 @@ import torch
 from cuda.bindings import driver as cu
 
 from benchmarks.timing import Measured, Row, measure_apart, race
+from benchmarks.traffic import count_traffic
 from edgebio.bundle.selftest import relative_error
 from edgebio.errors import CheckError, MissingError
+from edgebio.graph.lowering.prepare import prepare
+from edgebio.graph.trace import trace
 from edgebio.hardware.driver import call
 from edgebio.hardware.gpu import Gpu, find_gpu
 from edgebio.kernels.compiler import compile_kernels
+from edgebio.kernels.correlation import (
+    Correlation,
+    correlation_launch,
+    correlation_table,
+    fused_bytes,
+    portable_bytes,
+)
 from edgebio.kernels.launch import Buffer
+from edgebio.kernels.phase import PhaseForm
 from edgebio.kernels.poc import dft_table, poc_launch
 from edgebio.models.cs_vit import PHASE_EPSILON, CsVitConfig, poc_attention
 from edgebio.runtime.cuda import Device
@@ -26,6 +39,15 @@ ORIN_SMS = 8
 _RIVALS = "the faster of cuFFT in a CUDA graph and torch.compile"
 WHOLE = Row("POC kernel, GPU", _RIVALS, "3x")
 PROXY = Row(f"POC kernel, {ORIN_SMS} SMs of a larger GPU (a proxy)", _RIVALS, "15x")
+
+CORRELATIONS = (
+    Correlation(Buffer("float16", (512, 64)), 1, PhaseForm.SUM, 1e-6, times_values=True),
+    Correlation(Buffer("float16", (16, 64, 64)), 2, PhaseForm.SUM, 1e-6),
+)
+"""One `base` block read element by element, and classical phase correlation of 16 patches."""
+
+Rivals = dict[str, Callable[[], torch.Tensor]]
+"""Ours, cuFFT and `torch.compile`, in that order."""
 
 _CALLS = 50
 """In one graph: launching it and waiting take longer than one call of the kernel."""
@@ -54,6 +76,22 @@ class GreenDevice(Device):
         return call(cu.cuGreenCtxStreamCreate, context, flags, 0)
 
 
+class StockCorrelation(torch.nn.Module):
+    """A step of `CORRELATIONS` in PyTorch. With `half`, in the real transforms that are faster."""
+
+    def __init__(self, step: Correlation, half: bool) -> None:
+        super().__init__()
+        self.step = step
+        self.fft = torch.fft.rfftn if half else torch.fft.fftn
+        self.ifft = torch.fft.irfftn if half else torch.fft.ifftn
+
+    def forward(self, q: torch.Tensor, k: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        sides = self.step.sides
+        cross = self.fft(q.float(), sides) * self.fft(k.float(), sides).conj()
+        peaks = self.ifft(cross / (cross.abs() + self.step.epsilon), sides).real.to(q.dtype)
+        return peaks * values if self.step.times_values else peaks
+
+
 def hardware(device: Device) -> str:
     """What a row was measured on."""
     if isinstance(device, GreenDevice):
@@ -62,16 +100,38 @@ def hardware(device: Device) -> str:
 
 
 def rows() -> Iterator[Row]:
-    """FP16, at the size of one `base` block: 16 heads of 32 x 64."""
+    """All in FP16. POC attention has the size of one `base` block: 16 heads of 32 x 64."""
     gpu = find_gpu() if torch.cuda.is_available() else None
     for row, kind in (WHOLE, Device), (PROXY, GreenDevice):
-        yield measure_apart(row, _against_stock, gpu, kind) if gpu else row
+        yield measure_apart(row, _against_stock, gpu, kind, _attention_rivals) if gpu else row
+    for step in CORRELATIONS:
+        name = f"Phase correlation kernel, {' x '.join(map(str, step.signal.shape))}"
+        rivals = partial(_correlation_rivals, step)
+        for whole, kind in (WHOLE, Device), (PROXY, GreenDevice):
+            row = replace(whole, path=whole.path.replace("POC kernel", name), target="5x")
+            yield measure_apart(row, _against_stock, gpu, kind, rivals) if gpu else row
+        yield _counted(name, step)
 
 
-def _against_stock(gpu: Gpu, kind: type[Device]) -> Measured:
+def portable_traffic(step: Correlation) -> tuple[int, int]:
+    """The launches and bytes of the step's portable graph in FP16."""
+    inputs = {name: torch.zeros(step.signal.shape) for name in ("q", "k", "values")}
+    return count_traffic(prepare(trace(StockCorrelation(step, False).eval(), inputs, ["peaks"])), 2)
+
+
+def _counted(name: str, step: Correlation) -> Row:
+    launches, moved = portable_traffic(step)
+    note = (
+        f"1 launch and {fused_bytes(step) / 1e3:,.0f} KB, against {launches} operators and "
+        f"{moved / 1e3:,.0f} KB, or {portable_bytes(step) / 1e3:,.0f} KB at TensorRT's best"
+    )
+    return Row(f"{name}, memory moved", "the portable graph", "less", note=note, result="counted")
+
+
+def _against_stock(gpu: Gpu, kind: type[Device], make: Callable[[Device], Rivals]) -> Measured:
     with closing(kind(gpu)) as device, device, torch.no_grad():
         stream = torch.cuda.ExternalStream(device.stream)
-        rivals = _rivals(device)
+        rivals = make(device)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             # These first calls also compile, plan and allocate, which a capture cannot.
@@ -85,7 +145,7 @@ def _against_stock(gpu: Gpu, kind: type[Device]) -> Measured:
     return ours, min(theirs), f"{hardware(device)}; {note}"
 
 
-def _rivals(device: Device) -> dict[str, Callable[[], torch.Tensor]]:
+def _attention_rivals(device: Device) -> Rivals:
     config = CsVitConfig()
     shape = 2, 3, config.heads, config.channels // config.heads, config.length
     values = np.random.default_rng(0).standard_normal(shape).astype(np.float16)
@@ -106,6 +166,26 @@ def _rivals(device: Device) -> dict[str, Callable[[], torch.Tensor]]:
         "the POC kernel": ours,
         "cuFFT": lambda: poc_attention(q, k, v),
         "torch.compile": lambda: compiled(q, k, v),
+    }
+
+
+def _correlation_rivals(step: Correlation, device: Device) -> Rivals:
+    noise = np.random.default_rng(0).standard_normal((3, *step.signal.shape))
+    signals = torch.from_numpy(noise).half().cuda().unbind()
+    table, result = torch.from_numpy(correlation_table(step)).cuda(), torch.empty_like(signals[0])
+    launch = correlation_launch(step, step.signal)
+    kernel = device.load(launch, compile_kernels([(launch, device.gpu.sm)])[0])
+    stock = StockCorrelation(step, half=True)
+    compiled = torch.compile(stock, dynamic=False)
+
+    def ours() -> torch.Tensor:
+        kernel(*(tensor.data_ptr() for tensor in (*signals, table, result)))
+        return result
+
+    return {
+        "the phase correlation kernel": ours,
+        "cuFFT": lambda: stock(*signals),
+        "torch.compile": lambda: compiled(*signals),
     }
 
 

@@ -26,13 +26,17 @@ def transform(
     LENGTH: tl.constexpr,
     SIDE: tl.constexpr,
     TILE: tl.constexpr,
+    STRIDE: tl.constexpr = 1,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Transform `rows` (a column of pointers) at `bins` (a row of pointers into the table)."""
+    """Transform `rows` (a column of pointers) at `bins` (a row of pointers into the table).
+
+    A row's values lie `STRIDE` apart.
+    """
     cos = tl.zeros((rows.shape[0], bins.shape[1]), tl.float32)
     sin = tl.zeros((rows.shape[0], bins.shape[1]), tl.float32)
     for start in range(0, LENGTH, TILE):
         n = start + tl.arange(0, TILE)
-        x = tl.load(rows + n[None, :], present & (n < LENGTH)[None, :], other=0.0)
+        x = tl.load(rows + n[None, :] * STRIDE, present & (n < LENGTH)[None, :], other=0.0)
         basis = bins + n[:, None] * SIDE
         cos = tl.dot(x, tl.load(basis), cos, input_precision="tf32x3")
         sin = tl.dot(x, tl.load(basis + SIDE * SIDE), sin, input_precision="tf32x3")
