@@ -25,6 +25,7 @@ MODULES = (
     "published",
     "installer",
     "commands",
+    "starts",
     "evaluation",
     "door",
     "gallery",

@@ -9,10 +9,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgebio.bundle.selftest import Inference, Tensors
 
 _CONVERTER = "openvino.tools.ovc"
-_importing = threading.Lock()
+_starting = threading.Lock()
 
 
 def has_openvino() -> bool:
@@ -22,7 +24,7 @@ def has_openvino() -> bool:
 
 def open_openvino(model: Path | bytes, threads: int) -> Inference:
     """A function from named inputs to named outputs. Zero threads means every core."""
-    with _importing:
+    with _starting:
         core = _core()
     graph = core.read_model(model)
     # A port also has the names of the tensors that it is a copy of.
@@ -65,4 +67,8 @@ def _core() -> Any:
     finally:
         if blocked:
             del sys.modules[_CONVERTER]
+    # Its bindings let go of the GIL when they first meet NumPy. In a first inference that happens
+    # while a C++ static is being initialised, for which a second thread would wait with the GIL
+    # held, for good. So they meet here, where one thread runs and no static is involved.
+    openvino.Tensor(np.zeros(1, np.float32), shared_memory=True)
     return openvino.Core()
