@@ -11,11 +11,8 @@ from edgebio.bundle.manifest import DETECTOR, LIVENESS, MODEL, Precision
 from edgebio.bundle.selftest import load_cases
 from edgebio.graph.openvino_session import has_openvino
 from edgebio.graph.precision.fallback import load_graph
-from edgebio.graph.precision.integer import integer_kernels
 from edgebio.graph.precision.unsigned_pairs import unsigned_pairs
 from edgebio.graph.session import open_graph, open_session
-
-_INT8_FORMS = {"onnxruntime": integer_kernels, "openvino": unsigned_pairs}
 
 
 def rows() -> Iterator[Row]:
@@ -32,12 +29,13 @@ def rows() -> Iterator[Row]:
 
 def _row(name: str, bundle: Bundle, network: str, precision: Precision) -> Row:
     chosen = bundle.graph(network, precision).cpu_runtime
-    [other], model = _INT8_FORMS.keys() - {chosen}, load_graph(bundle, network, precision)
-    form = _INT8_FORMS[other](model) if precision == "int8" else model
-    runs = {
-        chosen: open_graph(bundle, network, precision),
-        other: open_session(form.SerializeToString(), runtime=other),
-    }
+    other = "onnxruntime" if chosen == "openvino" else "openvino"
+    runs = {chosen: open_graph(bundle, network, precision)}
+    if (precision, other) == ("int8", "openvino"):
+        form = unsigned_pairs(load_graph(bundle, network, precision))
+        runs[other] = open_session(form.SerializeToString(), runtime=other)
+    else:
+        runs[other] = open_graph(bundle, network, precision, runtime=other)
     inputs, _ = load_cases(bundle, network)[0]
     times = race({runtime: partial(run, inputs) for runtime, run in runs.items()})
     return Row(f"{name}, {precision.upper()}, in {chosen}", other, "never slower", *times.values())

@@ -233,16 +233,16 @@ class Draft(Bundle):
         tolerance: float,
         cpu_runtime: CpuRuntime = "onnxruntime",
         cpu_form: bytes | None = None,
+        arm_form: bytes | None = None,
     ) -> None:
         """Add or replace one form of a network."""
         self.drop_graph(network, precision, attention)
         stem = f"{network}-{attention}-{precision}"
         file = MODEL_FILE if stem == "model-portable-fp32" else _graph_file(stem, content)
         self.put_file(file, content)
-        cpu_file = None
-        if cpu_form:
-            self.put_file(cpu_file := _graph_file(f"{network}-cpu-{precision}", cpu_form), cpu_form)
-        added = Graph(precision, attention, file, tolerance, cpu_runtime, cpu_file)
+        cpu_file = self._put_form(f"{network}-cpu-{precision}", cpu_form)
+        arm_file = self._put_form(f"{network}-arm-{precision}", arm_form)
+        added = Graph(precision, attention, file, tolerance, cpu_runtime, cpu_file, arm_file)
         self._set_graphs(network, (*self.manifest.networks[network].graphs, added))
 
     def drop_graph(self, network: str, precision: Precision, attention: Attention) -> None:
@@ -257,6 +257,12 @@ class Draft(Bundle):
         stored = msgspec.to_builtins(self.manifest)
         stored = {"format": FORMAT, "checksum": _checksum(stored), **stored}
         write_atomic(self.root / MANIFEST, msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
+
+    def _put_form(self, stem: str, content: bytes | None) -> str | None:
+        if content is None:
+            return None
+        self.put_file(file := _graph_file(stem, content), content)
+        return file
 
     def _set_graphs(self, name: str, graphs: tuple[Graph, ...]) -> None:
         self.put_network(name, msgspec.structs.replace(self.manifest.networks[name], graphs=graphs))

@@ -10,7 +10,7 @@ from edgebio.bundle.thresholds import Thresholds
 from edgebio.recipes import Record
 from edgebio.vision.face_input import FaceInput
 
-FORMAT = 2
+FORMAT = 3
 
 Kind = str
 """`cs-vit`, `periocular`, a published model's name, `face` for a user's embedder, or `foreign`."""
@@ -59,10 +59,18 @@ class Graph(Record, frozen=True):
     """The faster one for this graph."""
     cpu_file: str | None = None
     """An INT8 graph in the form that this runtime has integer kernels for."""
+    arm_file: str | None = None
+    """The same sums for ONNX Runtime, if `cpu_file` is for OpenVINO, which an Arm CPU lacks."""
 
     @property
     def files(self) -> set[str]:
-        return {self.file, self.cpu_file or self.file}
+        return {file for file in (self.file, self.cpu_file, self.arm_file) if file}
+
+    def integer_file(self, runtime: CpuRuntime) -> str | None:
+        """The gated form that has integer kernels in a runtime, if there is one."""
+        if runtime == self.cpu_runtime:
+            return self.cpu_file
+        return self.arm_file
 
 
 class Readout(Record, frozen=True):

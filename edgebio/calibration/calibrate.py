@@ -29,7 +29,7 @@ from edgebio.calibration.quantise import Quantised, quantise, why_not_int8
 from edgebio.calibration.recipe import Recipe
 from edgebio.errors import CheckError, InputError
 from edgebio.graph.precision.fallback import fp16_with_fallback, load_graph
-from edgebio.graph.session import cpu_form
+from edgebio.graph.session import arm_form, cpu_form
 from edgebio.progress import log
 from edgebio.runtime.pipeline import Pipeline
 
@@ -200,7 +200,8 @@ def _add_int8(draft: Draft, gate: Gate, cases: Cases, recipe: Recipe) -> GateRes
         draft.drop_graph(network, "int8", "portable")
         if made := done.get(network):
             content, (form, runtime) = made.model.SerializeToString(), cpu_form(made.model)
-            draft.put_graph(network, "int8", "portable", content, made.tolerance, runtime, form)
+            forms = runtime, form, arm_form(made.model)
+            draft.put_graph(network, "int8", "portable", content, made.tolerance, *forms)
             if made.references:
                 _replace_references(draft, network, made.references)
     _derive_plugin(draft, "int8", done[MODEL].layers)

@@ -12,12 +12,14 @@ from edgebio.bundle.manifest import AGGREGATOR, DETECTOR, MODEL, RERANKER, Preci
 from edgebio.calibration.gate import Form, Gate
 from edgebio.calibration.liveness import MOST_DRIFT
 from edgebio.graph.precision.fallback import load_graph
-from edgebio.graph.session import open_integer, open_rounded
+from edgebio.graph.precision.integer import cpu_runtime
+from edgebio.graph.session import open_arm, open_integer, open_rounded
 from edgebio.progress import log
 
 INTEGER = "CPU integer kernels"
+ARM = "CPU integer kernels, in the form for Arm"
 ROUNDED = "a CPU with a GPU's rounding"
-OPENERS = {INTEGER: open_integer, ROUNDED: open_rounded}
+OPENERS = {INTEGER: open_integer, ARM: open_arm, ROUNDED: open_rounded}
 
 Graphs = Mapping[str, onnx.ModelProto]
 
@@ -33,14 +35,17 @@ def stored_graphs(bundle: Bundle, precision: Precision) -> Graphs:
     return {name: load_graph(bundle, name, precision) for name in names}
 
 
-def judge_graphs(gate: Gate, budget: Budget, fp16: Graphs, int8: Graphs) -> GateResult:
+def judge_graphs(
+    gate: Gate, budget: Budget, fp16: Graphs, int8: Graphs, *, arm: bool = True
+) -> GateResult:
     """The verdict on `int8`, with `fp16` for the networks that it lacks.
 
-    INT8 serves both on a CPU and on a GPU, which round differently. Both must pass, and the
-    worse is reported.
+    INT8 serves on an x86 CPU, an `arm` one and a GPU, which round differently. All must pass, and
+    the worst is reported.
     """
     results = []
-    for ran_on, graphs in ((INTEGER, int8), (ROUNDED, {**fp16, **int8})):
+    on_arm = int8 if arm and "openvino" in map(cpu_runtime, int8.values()) else {}
+    for ran_on, graphs in ((INTEGER, int8), (ARM, on_arm), (ROUNDED, {**fp16, **int8})):
         if graphs:
             forms = {name: _form(ran_on, graph) for name, graph in graphs.items()}
             results.append(gate.judge(forms, budget, ran_on))
@@ -52,7 +57,9 @@ def judge_graphs(gate: Gate, budget: Budget, fp16: Graphs, int8: Graphs) -> Gate
 def judge_stored(gate: Gate, bundle: Bundle, precision: Precision, budget: Budget) -> GateResult:
     """The verdict on the graphs that the bundle serves at FP16 or INT8."""
     int8 = stored_graphs(bundle, "int8") if precision == "int8" else {}
-    return judge_graphs(gate, budget, stored_graphs(bundle, "fp16"), int8)
+    # A bundle of format 2 has no form for Arm, and must not lose its INT8 for the sake of one.
+    arm = any(bundle.graph(name, "int8").arm_file for name in int8)
+    return judge_graphs(gate, budget, stored_graphs(bundle, "fp16"), int8, arm=arm)
 
 
 def settle_helpers(gate: Gate, draft: Draft, budget: Budget) -> None:

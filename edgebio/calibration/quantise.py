@@ -20,7 +20,7 @@ from edgebio.bundle.selftest import (
     relative_error,
     self_test,
 )
-from edgebio.calibration.graphs import OPENERS
+from edgebio.calibration.graphs import INTEGER, OPENERS, ROUNDED
 from edgebio.calibration.recipe import Recipe
 from edgebio.errors import CheckError
 from edgebio.graph.precision.equalise import equalise
@@ -118,8 +118,8 @@ def quantise(
     few, harm = ranking_cases(cases), {}
     for layer in track(layers, f"Ranking the {network}'s layers by sensitivity"):
         alone = to_int8(even, [layer], limits)
-        # Both forms must pass, and a CPU's leaves in float some layers that a GPU's rounds.
-        runs = (opener(alone) for opener in OPENERS.values())
+        # A CPU's forms, which have the same sums, leave in float some layers that a GPU's rounds.
+        runs = (OPENERS[form](alone) for form in (INTEGER, ROUNDED))
         harm[layer] = max(
             sum(1 - metric.cosine(run(inputs), exact) for inputs, exact in few) for run in runs
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import CpuRuntime, Precision
+from edgebio.bundle.manifest import CpuRuntime, Graph, Precision
 from edgebio.bundle.selftest import Inference, Tensors
 from edgebio.graph.openvino_session import has_openvino, open_openvino
 
@@ -69,6 +69,27 @@ def open_integer(model: "ModelProto", threads: int | None = None) -> Inference:
     return open_session(content, threads, runtime)
 
 
+def arm_form(model: "ModelProto") -> bytes | None:
+    """For ONNX Runtime, the sums of a `cpu_form` that is OpenVINO's. Any other runs on Arm too."""
+    from edgebio.graph.precision.integer import cpu_runtime
+    from edgebio.graph.precision.integer_products import integer_products
+    from edgebio.graph.precision.unsigned_pairs import unsigned_pairs
+
+    if cpu_runtime(model) != "openvino":
+        return None
+    return integer_products(unsigned_pairs(model)).SerializeToString()
+
+
+def open_arm(model: "ModelProto", threads: int | None = None) -> Inference:
+    """An INT8 graph in the form that an Arm CPU serves, on this CPU."""
+    return open_session(arm_form(model) or cpu_form(model)[0], threads)
+
+
+def runtime_for(graph: Graph, wanted: CpuRuntime | None = None) -> CpuRuntime:
+    """The runtime that is `wanted`, or else the graph's fastest, as far as this machine has it."""
+    return (wanted or graph.cpu_runtime) if has_openvino() else "onnxruntime"
+
+
 def open_graph(
     bundle: Bundle,
     network: str,
@@ -78,10 +99,12 @@ def open_graph(
 ) -> Inference:
     """One of a bundle's portable graphs as a CPU serves it, by default in its fastest runtime."""
     graph = bundle.graph(network, precision)
-    runtime = runtime or graph.cpu_runtime
+    runtime = runtime_for(graph, runtime)
+    # With no form for this runtime, the other one's runs in float and means the same.
+    file = graph.integer_file(runtime) or graph.cpu_file or graph.file
     # In a cold start, checking the file's hash takes as long as this import.
     with ThreadPoolExecutor(1) as pool:
-        checking = pool.submit(bundle.path, graph.cpu_file or graph.file)
+        checking = pool.submit(bundle.path, file)
         import onnxruntime  # noqa: F401
     path = checking.result()
     if precision == "fp32" or graph.cpu_file:

@@ -11,8 +11,7 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL, Attention, CpuRuntime, Graph, Precision
 from edgebio.bundle.selftest import Inference, Tensors, self_test
 from edgebio.errors import InputError
-from edgebio.graph.openvino_session import has_openvino
-from edgebio.graph.session import open_graph, open_session
+from edgebio.graph.session import open_graph, open_session, runtime_for
 from edgebio.vision.crop import align
 from edgebio.vision.detect import Detector
 from edgebio.vision.enhance import normalise
@@ -36,7 +35,7 @@ class CpuBackend:
         runtime: CpuRuntime | None = None,
     ) -> None:
         """With a `runtime`, every network runs in that one."""
-        self._runtime = runtime or (None if has_openvino() else "onnxruntime")
+        self._runtime = runtime
         self._bundle = bundle
         self.precision = precision or self._fastest_precision(bundle)
         self.name: str = self._runtime_of(MODEL)
@@ -74,9 +73,9 @@ class CpuBackend:
         self._sessions.clear()
 
     def _fastest_precision(self, bundle: Bundle) -> Precision:
-        """INT8 for faces, if the gate passed it and its own runtime is here. FP16 gains nothing."""
+        """INT8 for faces, if the gate passed a form of it for this CPU. FP16 gains nothing."""
         graph = bundle.find_graph(MODEL, "int8") if bundle.takes_faces else None
-        ready = graph and graph.cpu_file and self._runtime in (None, graph.cpu_runtime)
+        ready = graph and graph.integer_file(runtime_for(graph, self._runtime))
         return "int8" if ready else "fp32"
 
     def _graph(self, network: str) -> Graph:
@@ -87,7 +86,7 @@ class CpuBackend:
         return self._bundle.graph(network, "fp32" if precision == "fp16" else precision)
 
     def _runtime_of(self, network: str) -> CpuRuntime:
-        return self._runtime or self._graph(network).cpu_runtime
+        return runtime_for(self._graph(network), self._runtime)
 
     def _open(self, network: str) -> Inference:
         graph = self._graph(network)

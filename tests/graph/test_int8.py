@@ -19,7 +19,14 @@ from edgebio.graph.precision.int8 import measured_tensors, to_int8
 from edgebio.graph.precision.integer import CPU_RUNTIME, integer_kernels
 from edgebio.graph.precision.layers import quantisable_layers
 from edgebio.graph.precision.scales import clip_limits
-from edgebio.graph.session import cpu_form, open_integer, open_rounded, open_session
+from edgebio.graph.session import (
+    arm_form,
+    cpu_form,
+    open_arm,
+    open_integer,
+    open_rounded,
+    open_session,
+)
 from tests.graph.precision_models import feeds, parse, residual_network, run, tensors
 
 IMAGES = feeds((1, 3, 16, 16), 9)
@@ -91,8 +98,9 @@ def test_no_cpu_overflows_on_the_largest_products(runtime):
     graph.op("Conv", graph.op("Relu", "x"), np.ones((16, 64, 1, 1)), name="y")
     model = graph.model({"x": (1, 64, 4, 4)}, {"y": (1, 16, 4, 4)})
     ones = {"x": np.ones((1, 64, 4, 4), np.float32)}
-    found = open_integer(for_runtime(quantised(model, [ones]), runtime))(ones)
-    np.testing.assert_allclose(found["y"], 64, rtol=0.01)
+    int8 = for_runtime(quantised(model, [ones]), runtime)
+    for opener in (open_integer, open_arm):
+        np.testing.assert_allclose(opener(int8)(ones)["y"], 64, rtol=0.01)
 
 
 def test_openvino_computes_what_its_pairs_mean():
@@ -103,6 +111,65 @@ def test_openvino_computes_what_its_pairs_mean():
     rounded = {n.output[0] for n in model.graph.node if n.op_type == "DequantizeLinear"}
     in_float = [n for n in model.graph.node if n.op_type == "Conv" and n.input[1] not in rounded]
     assert [node.output[0] for node in in_float] == ["stem", "depthwise"]
+
+
+def arm_and_reference(model, samples):
+    """The form for Arm with its output, and what ONNX's own evaluator makes of OpenVINO's form."""
+    int8 = for_runtime(quantised(model, samples, half=False), "openvino")
+    [expected] = ReferenceEvaluator(onnx.load_from_string(cpu_form(int8)[0])).run(None, samples[0])
+    kinds = Counter(node.op_type for node in onnx.load_from_string(arm_form(int8)).graph.node)
+    return kinds, open_arm(int8)(samples[0])["y"], expected
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("rectified", [False, True])
+@pytest.mark.parametrize(
+    ("size", "kernel", "settings", "kind"),
+    [
+        ((5, 6), (1, 1), {}, "MatMulIntegerToFloat"),
+        ((7,), (1,), {}, "MatMulIntegerToFloat"),
+        ((5, 6), (5, 6), {}, "MatMulIntegerToFloat"),
+        ((5, 6), (1, 1), {"strides": [2, 2]}, "ConvInteger"),
+        ((3, 3), (1, 1), {"strides": [2, 2], "pads": [1] * 4}, "ConvInteger"),
+        ((5, 6), (1, 1), {"group": 2}, "ConvInteger"),
+        ((3, 3), (3, 3), {"pads": [1] * 4}, "ConvInteger"),
+        ((3, 3), (3, 3), {"auto_pad": "SAME_UPPER"}, "ConvInteger"),
+        ((5, 6), (3, 2), {"dilations": [2, 1], "pads": [0, 1, 2, 0]}, "ConvInteger"),
+        ((7,), (3,), {"pads": [1, 0]}, "ConvInteger"),
+    ],
+)
+def test_a_convolution_for_arm_has_openvinos_sums(size, kernel, settings, kind, rectified, bias):
+    rng, graph = np.random.default_rng(0), Builder()
+    weight = rng.normal(size=(6, 8 // settings.get("group", 1), *kernel))
+    maps = graph.op("Relu", "x") if rectified else "x"
+    summed = graph.op("Conv", maps, weight, *[rng.normal(size=6)] * bias, **settings)
+    graph.op("PRelu", summed, rng.normal(0, 2, (6, *[1] * len(size))), name="y")
+    model = graph.model({"x": (2, 8, *size)}, {"y": [None] * (2 + len(size))})
+    kinds, found, expected = arm_and_reference(model, feeds((2, 8, *size), 2))
+    assert (kinds[kind], kinds["Conv"], kinds["DequantizeLinear"]) == (1, 0, 0)
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("layer", ["Gemm", "MatMul", "transposed", "stacked"])
+def test_a_matrix_product_for_arm_has_openvinos_sums(layer):
+    rng, graph = np.random.default_rng(0), Builder()
+    weight, addend = rng.normal(size=(16, 8)) * np.logspace(-3, 1, 8), rng.normal(size=(4, 1))
+    if layer == "transposed":
+        graph.op("Gemm", graph.op("Transpose", "x"), weight.T, transA=1, transB=1, name="y")
+    elif layer == "Gemm":
+        graph.op("Gemm", "x", weight, addend, name="y")
+    else:
+        graph.op("MatMul", "x", weight[None] if layer == "stacked" else weight, name="y")
+    model = graph.model({"x": (4, 16)}, {"y": (1, 4, 8) if layer == "stacked" else (4, 8)})
+    kinds, found, expected = arm_and_reference(model, feeds((4, 16), 2))
+    assert kinds["MatMulIntegerToFloat"] == (layer != "stacked")
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-5)
+
+
+def test_a_residual_network_for_arm_leaves_in_float_only_what_openvino_does():
+    kinds, found, expected = arm_and_reference(residual_network(), IMAGES)
+    assert (kinds["Conv"], kinds["ConvInteger"], kinds["MatMulIntegerToFloat"]) == (2, 2, 3)
+    assert relative_error({"y": found}, {"y": expected}) < 2e-3
 
 
 @pytest.mark.parametrize("rows", [1, 2])
