@@ -13,6 +13,7 @@ import typer
 from edgebio.cli import (
     bench,
     calibrate,
+    crop,
     demo,
     door,
     engine,
@@ -44,7 +45,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, train, export, calibrate, engine, bench, evaluate, door, service, inspect):
+for commands in (
+    demo,
+    train,
+    crop,
+    export,
+    calibrate,
+    engine,
+    bench,
+    evaluate,
+    door,
+    service,
+    inspect,
+):
     app.add_typer(commands.app)
 
 

@@ -29,20 +29,21 @@ _LEVELS = (
 def better_input(pipeline: Pipeline, embedded: Sequence[Embedded]) -> str | None:
     """Advice on the bundle's description, if a usual alternative tells people apart better."""
     given = pipeline.face_input
+    if not given.scale:
+        return None
     crops, labels = _some_faces(pipeline, embedded)
     if len(set(labels)) < 5:
         return None
 
     def separation(tried: FaceInput) -> float:
-        ordered = crops if tried.colour == given.colour else crops[:, ::-1]
+        apart = crops.reshape(len(crops), given.crop_count, -1, given.height, given.width)
+        ordered = crops if tried.colour == given.colour else apart[:, :, ::-1].reshape(crops.shape)
         feeds = ({"crops": normalise(face, tried)[None]} for face in ordered)
         return _d_prime(unit(np.concatenate([pipeline.run(f)["embedding"] for f in feeds])), labels)
 
-    channels = len(given.mean)
+    planes, channels = len(given.mean), given.channels
     levels = [
-        (m * (channels // len(m)), s * (channels // len(s)))
-        for m, s in _LEVELS
-        if len(m) <= channels
+        (m * (planes // len(m)), s * (planes // len(s))) for m, s in _LEVELS if len(m) <= channels
     ]
     tried = list(dict.fromkeys([given, *(replace(given, mean=m, scale=s) for m, s in levels)]))
     scores = dict(
@@ -58,8 +59,9 @@ def better_input(pipeline: Pipeline, embedded: Sequence[Embedded]) -> str | None
         return None
     return (
         f'The model tells people apart better with colour = "{best.colour}", mean = '
-        f"{list(best.mean)} and scale = {list(best.scale)} (d' {scores[best]:.1f} against "
-        f"{scores[given]:.1f}). Check its --face description, and export it again."
+        f"{list(best.mean[:channels])} and scale = {list(best.scale[:channels])} "
+        f"(d' {scores[best]:.1f} against {scores[given]:.1f}). Check its --face description, and "
+        "export it again."
     )
 
 

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from edgebio.arrays import Array
 from edgebio.bundle.manifest import Manifest, model_id
 from edgebio.errors import InputError
-from edgebio.export.description import FaceDescription, read_description
-from edgebio.export.face_model import load_face_model, weights_digest
+from edgebio.export.description import Description, RegionsDescription, read_embedder_description
+from edgebio.export.face_model import load_face_model, output_advice, weights_digest
 from edgebio.export.liveness import LivenessModel, add_liveness
 from edgebio.export.published import Published
 from edgebio.export.writer import face_bundle
@@ -34,14 +36,40 @@ def export_embedder(
     source: Path, face: str | Path, out: Path, liveness: list[LivenessModel]
 ) -> None:
     """Write the bundle for an `.onnx` or `.pt2`, whose input `face` describes."""
-    description = read_description(face, FaceDescription(), "--face", "arcface")
-    if description.alignment == "box":
-        raise InputError(f"{face}: an embedder is aligned by five-point or eye-line")
+    description = read_embedder_description(face)
     graph, face_input, cases = load_face_model(source, description, "embedding")
-    if (size := cases[0][1]["embedding"].size) < _SHORTEST_EMBEDDING:
-        raise InputError(f"{source} gives {size} values, which is no embedding of a face")
+    _check_embeddings(source, description, np.concatenate([out["embedding"] for _, out in cases]))
     stored = weights_digest(source) + f"{description.layout} {description.output}".encode()
+    if not face_input.scale:
+        # These levels are set in the graph, so the face input does not tell of them.
+        stored += np.array(description.levels(), "<f8").tobytes()
     config = {"description": msgspec.to_builtins(description)}
     manifest = Manifest("face", model_id(stored, face_input), config)
     with face_bundle(out, manifest, graph, face_input, cases) as draft:
         add_liveness(draft, liveness)
+
+
+def _check_embeddings(source: Path, description: Description, embeddings: Array) -> None:
+    """A classifier's output tells apart only the people whom it was trained on."""
+    if (size := embeddings.shape[1]) < _SHORTEST_EMBEDDING:
+        advice = output_advice(source, description)
+        raise InputError(f"{source} gives {size} values, which is no embedding of a face. {advice}")
+    if description.output:
+        return
+    has_regions = isinstance(description, RegionsDescription)
+    if _are_probabilities(embeddings) or _are_probabilities(np.exp(embeddings.clip(max=1))):
+        problem = f"{source} ends in a classifier's softmax. {output_advice(source, description)}"
+        # Descriptions of one crop that earlier releases took must keep working.
+        if has_regions:
+            raise InputError(problem)
+        log.warning("%s", problem)
+    elif has_regions:
+        log.warning(
+            "Taking the model's %d outputs for its embedding. Are they a classifier's scores? %s",
+            size,
+            output_advice(source, description),
+        )
+
+
+def _are_probabilities(rows: Array) -> bool:
+    return bool((rows >= 0).all() and np.allclose(rows.sum(1), 1, atol=1e-3))

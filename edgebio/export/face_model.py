@@ -5,22 +5,21 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from edgebio.bundle.selftest import Case
 from edgebio.errors import InputError
-from edgebio.export.description import FaceDescription
+from edgebio.export.description import Description
+from edgebio.export.face_feed import FaceFeed
+from edgebio.export.inner_tensors import candidates, find_tensor
 from edgebio.export.writer import REFERENCE_PEOPLE, synthetic_input
 from edgebio.graph.edit import Builder, serialise
 from edgebio.graph.foreign.load import load_foreign
-from edgebio.graph.lowering.shapes import ONLY_INPUT
+from edgebio.graph.lowering.shapes import interface
 from edgebio.graph.lowering.simplify import simplify
 from edgebio.graph.session import open_session
 from edgebio.vision.face_input import FaceInput
-
-_TO_NHWC = (0, 2, 3, 1)
 
 
 class FaceModel(NamedTuple):
@@ -31,27 +30,37 @@ class FaceModel(NamedTuple):
     cases: list[Case]
 
 
-def load_face_model(source: Path, description: FaceDescription, output: str) -> FaceModel:
+def load_face_model(source: Path, description: Description, output: str) -> FaceModel:
     """The `.onnx` or `.pt2` with its result named `output`. The cases are the original's own."""
-    face_input = description.face_input()
+    face_input, feed, wanted = description.face_input(), FaceFeed(description), description.output
+    end = find_tensor(source, feed.shapes, wanted) if wanted else ""
+    if end is None:
+        raise InputError(f'{source} has no tensor "{wanted}". {output_advice(source, description)}')
     crops = [synthetic_input(person, face_input) for person in range(REFERENCE_PEOPLE)]
-    order = _TO_NHWC if description.layout == "nhwc" else (0, 1, 2, 3)
-    given = [np.ascontiguousarray(face.transpose(order)) for face in crops]
-    graph, cases = load_foreign(source, {ONLY_INPUT: given[0].shape}, faces=given)
+    graph, cases = load_foreign(
+        source,
+        feed.shapes,
+        faces=lambda inputs: [feed.arrays(face, inputs) for face in crops],
+        output=end,
+    )
     sizes = {name: value.size for name, value in cases[0][1].items()}
-    chosen = [description.output] if description.output else [n for n in sizes if sizes[n] > 1]
-    if len(sizes) == 1 and not description.output:
-        chosen = list(sizes)
-    if len(chosen) != 1 or chosen[0] not in sizes:
+    chosen = [end] if end else [name for name in sizes if sizes[name] > 1 or len(sizes) == 1]
+    if len(chosen) != 1:
         raise InputError(
-            f"{source} has the outputs {', '.join(sizes)}. Set `output` in the description"
+            f"{source} has the outputs {', '.join(sizes)}. {output_advice(source, description)}"
         )
     results = [outputs[chosen[0]].reshape(1, -1) for _, outputs in cases]
     return FaceModel(
-        _wrapped(graph, face_input, order, chosen[0], output),
+        _wrapped(graph, feed, chosen[0], output),
         face_input,
         [({"crops": face}, {output: result}) for face, result in zip(crops, results, strict=True)],
     )
+
+
+def output_advice(source: Path, description: Description) -> str:
+    """How to choose another tensor, and from which."""
+    found = candidates(source, FaceFeed(description).shapes)
+    return f"Set `output` in the description. The model's last vectors are: {found}"
 
 
 def own_reference(graph: onnx.ModelProto, face_input: FaceInput) -> FaceModel:
@@ -68,22 +77,20 @@ def weights_digest(source: Path) -> bytes:
     return hashlib.sha256(source.read_bytes()).digest()
 
 
-def _wrapped(
-    model: onnx.ModelProto, face_input: FaceInput, order: tuple[int, ...], kept: str, output: str
-) -> onnx.ModelProto:
+def _wrapped(model: onnx.ModelProto, feed: FaceFeed, kept: str, output: str) -> onnx.ModelProto:
     parsed = ir.from_proto(onnx.compose.add_prefix(model, "model/", rename_nodes=False))
-    graph, before, after = parsed.graph, Builder("input/"), Builder("output/")
-    [old] = graph.inputs
+    graph, added = parsed.graph, Builder("input/")
     [result] = (value for value in graph.outputs if value.name == f"model/{kept}")
     assert result.shape is not None
-    crops = ir.val("crops", ir.DataType.FLOAT, (1, *face_input.shape))
-    old.replace_all_uses_with(
-        before.op("Cast", before.op("Transpose", crops, perm=order), to=old.dtype)
-    )
+    crops = ir.val("crops", ir.DataType.FLOAT, (1, *feed.description.face_input().shape))
+    given = feed.values(added, crops, interface(model.graph.input))
+    for old, new in zip(graph.inputs, given, strict=True):
+        old.replace_all_uses_with(new)
+    graph.insert_before(graph[0], added.nodes)
+    first, added.scope = len(added.nodes), "output/"
     size = math.prod(result.shape.numpy())
-    flat = after.reshape(after.op("Cast", result, to=ir.DataType.FLOAT), 1, size, name=output)
+    flat = added.reshape(added.op("Cast", result, to=ir.DataType.FLOAT), 1, size, name=output)
     flat.dtype, flat.shape = ir.DataType.FLOAT, ir.Shape((1, size))
-    graph.insert_before(graph[0], before.nodes)
-    graph.extend(after.nodes)
+    graph.extend(added.nodes[first:])
     graph.inputs[:], graph.outputs[:] = [crops], [flat]
     return simplify(serialise(parsed))

@@ -64,9 +64,9 @@ def preprocess_launches(settings: FaceInput) -> tuple[Launch, ...]:
     return align, step("gamma", settings.height), blur, normalise
 
 
-def plain_launch(settings: FaceInput, count: int = 1, pixels: int = _PLAIN_PIXELS) -> Launch:
+def plain_launch(settings: FaceInput, faces: int = 1, pixels: int = _PLAIN_PIXELS) -> Launch:
     """Crops with a fixed mean and scale need no statistics, and so only one launch."""
-    pitch = power_of_two(settings.width)
+    pitch, count = power_of_two(settings.width), faces * settings.crop_count
     rows = max(1, pixels // pitch)
     constants: dict[str, float] = {
         "HEIGHT": settings.height,
@@ -79,7 +79,7 @@ def plain_launch(settings: FaceInput, count: int = 1, pixels: int = _PLAIN_PIXEL
     for index, mean, scale in zip(range(3), cycle(settings.mean), cycle(settings.scale)):
         constants |= {f"MEAN{index}": float(mean), f"SCALE{index}": float(scale)}
     parameters = Buffer("int32", ((FRAME.size + count * REGION.size) // 4,))
-    crops = Buffer("float32", (count, *settings.shape))
+    crops = Buffer("float32", (faces, *settings.shape))
     grid = math.ceil(settings.height / rows), count, 1
     return Launch("preprocess.align_plain", constants, (parameters,), (crops,), grid, 8)
 

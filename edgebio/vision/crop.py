@@ -25,19 +25,22 @@ def align(face: Face, settings: FaceInput) -> Floats:
     """The crops of a face in a host frame, in 0..255 and of `settings.crops_shape`."""
     grids = face_grids(face, settings)
     if settings.scale:
-        rows, columns = window(face.frame, grids, settings.read_rows, settings.width)
-        grid = grids[0].within(rows.start, columns.start)
-        return _resample_plain(face.frame.part(rows, columns), grid, settings)
+        return np.concatenate([_resample_plain(face.frame, grid, settings) for grid in grids])
     size = settings.height, settings.width
     return np.stack([resample(face.frame.image, grid, *size) for grid in grids])
 
 
 def _resample_plain(frame: Frame, grid: Grid, settings: FaceInput) -> Floats:
-    image, rows = frame.image, settings.read_rows
+    rows = settings.read_rows
+    part = window(frame, [grid], rows, settings.width)
+    frame, grid = frame.part(*part), grid.within(part[0].start, part[1].start)
+    image = frame.image
     if frame.format == "nv12" and settings.colour != "grey":
         image = cv2.cvtColor(frame.pixels, cv2.COLOR_YUV2BGR_NV12)
     small = warp(image, grid, rows, settings.width)
-    crops: Floats = np.full(settings.crops_shape, BLANK_LEVEL, np.float32)
+    crops: Floats = np.full(
+        (settings.channels, settings.height, settings.width), BLANK_LEVEL, np.float32
+    )
     if settings.colour == "grey" or small.ndim == 2:
         crops[:, :rows] = to_grey(small)
     else:

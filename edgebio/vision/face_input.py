@@ -10,6 +10,7 @@ from edgebio.recipes import Record
 
 Pixels = Annotated[int, Meta(ge=8, le=1024)]
 Colour = Literal["grey", "rgb", "bgr"]
+COLOUR_CHANNELS = {"grey": 1, "rgb": 3, "bgr": 3}
 Extent = Annotated[float, Meta(gt=0, le=8)]
 
 
@@ -63,7 +64,7 @@ class FaceInput(Record, frozen=True):
     colour: Colour = "grey"
     mean: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
-    """One of each for each channel: the input is (level - mean) / scale, for levels of 0..255."""
+    """One of each for each plane: the input is (level - mean) / scale, for levels of 0..255."""
     blank_rows: Annotated[int, Meta(ge=0)] = 0
     """Rows at the bottom of the crop that are not read, and hold `BLANK_LEVEL`."""
     min_eye_distance: Annotated[float, Meta(ge=6, le=1000)] = 20.0
@@ -74,14 +75,12 @@ class FaceInput(Record, frozen=True):
         if ways != 1 or len(self.points) not in (0, 2, 5):
             raise ValueError("a face is aligned by regions, by two or five points, or by its box")
         if self.scale:
-            if self.enhance or self.pad_rows or len(self.regions) > 1:
-                raise ValueError("mean and scale are for one crop, with no enhancement or padding")
-            if not len(self.mean) == len(self.scale) == self.crops_shape[0]:
-                raise ValueError(
-                    f"a {self.colour} crop takes {self.crops_shape[0]} of each of mean and scale"
-                )
-            if not all(map(math.isfinite, (*self.mean, *self.scale))) or min(self.scale) <= 0:
-                raise ValueError("mean and scale must be finite, and scale above zero")
+            if self.enhance or self.pad_rows:
+                raise ValueError("mean and scale are for crops with no enhancement or padding")
+            mean, scale = self.mean[: self.channels], self.scale[: self.channels]
+            check_levels(mean, scale, self.colour)
+            if (self.mean, self.scale) != (mean * self.crop_count, scale * self.crop_count):
+                raise ValueError("mean and scale are given for each crop, and are the same for all")
             if self.blank_rows >= self.height:
                 raise ValueError("blank_rows leaves nothing of the crop")
         elif self.colour != "grey" or self.mean or self.blank_rows or not self.regions:
@@ -117,14 +116,33 @@ class FaceInput(Record, frozen=True):
         return math.dist(*self.points[:2]) if self.points else self.width / self.regions[0].width
 
     @property
+    def crop_count(self) -> int:
+        return max(1, len(self.regions))
+
+    @property
+    def channels(self) -> int:
+        """Of one crop."""
+        return COLOUR_CHANNELS[self.colour]
+
+    @property
     def crops_shape(self) -> tuple[int, int, int]:
-        """Regions or colour channels, rows and columns of the aligned crops."""
-        return 3 if self.colour != "grey" else max(1, len(self.regions)), self.height, self.width
+        """Planes (each crop's channels in turn), rows and columns of the aligned crops."""
+        return self.crop_count * self.channels, self.height, self.width
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """Of the network's input, which may be padded."""
         return self.crops_shape[0], self.height + 2 * self.pad_rows, self.width
+
+
+def check_levels(mean: tuple[float, ...], scale: tuple[float, ...], colour: Colour) -> None:
+    """Refuse a mean and a scale that do not suit one crop of this colour."""
+    if not len(mean) == len(scale) == COLOUR_CHANNELS[colour]:
+        raise ValueError(
+            f"a {colour} crop takes {COLOUR_CHANNELS[colour]} of each of mean and scale"
+        )
+    if not all(map(math.isfinite, (*mean, *scale))) or min(scale) <= 0:
+        raise ValueError("mean and scale must be finite, and scale above zero")
 
 
 def blur_radius(blur_pixels: float) -> int:

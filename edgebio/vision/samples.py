@@ -63,7 +63,7 @@ class Sample:
 
     def read_crops(self, face_input: FaceInput) -> Floats:
         """A ready-cut sample, as `align` would have given it."""
-        if face_input.scale:
+        if face_input.colour != "grey" or not face_input.regions:
             raise InputError(f"{self.path}: this model takes whole pictures, not ready-cut crops")
         crops = []
         for region in face_input.regions:

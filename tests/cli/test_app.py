@@ -23,7 +23,7 @@ def run_without(modules, *arguments):
 
 def test_help_lists_every_command_and_loads_nothing_heavy():
     done = run_without(["numpy", "cv2", "msgspec", "rich.console"], "--help")
-    commands = """demo train export calibrate build-engine build-plugin bench evaluate
+    commands = """demo train crop export calibrate build-engine build-plugin bench evaluate
         enroll verify identify gallery serve inspect doctor"""
     assert set(commands.split()) <= set(done.stdout.split()), done.stderr
 

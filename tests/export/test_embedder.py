@@ -124,7 +124,7 @@ def test_the_same_file_and_description_keep_their_id(arcface, tmp_path):
         ("scale = 0", "above zero"),
         ("points = [[0.3, 0.4], [0.7, 0.4]]", "takes 5 points"),
         ('alignment = "eye-line"\npoints = [[0.3, 0.4], [0.7, 0.4]]', "in pixels"),
-        ('output = "other"', "has the outputs"),
+        ('output = "other"', "no tensor .* linear .32 values"),
         ("std = 128", "unknown field `std`"),
     ],
 )

@@ -139,3 +139,14 @@ def test_plain_crops_match_the_cpu_in_every_format(machine, kind, format):
     if format != "grey" and channels == 3:
         true = normalise(align(Face(Frame.of(image), *known), crops), crops)
         assert np.abs((found - true) * scale).mean() < 8, "chroma is at half the size"
+
+
+@pytest.mark.parametrize(("colour", "mean"), [("grey", (9.0,)), ("rgb", (9.0, 40.0, 70.0))])
+def test_several_regions_take_a_fixed_mean_and_scale(machine, colour, mean):
+    crops = FaceInput(
+        REGIONS[:2], 20, 28, False, colour=colour, mean=mean * 2, scale=(2.0,) * len(mean) * 2
+    )
+    image, eyes = render(3, 1, 120, 90)
+    face = Face(Frame.of(image), eyes)
+    expected = normalise(align(face, crops), crops)
+    np.testing.assert_allclose(machine.preprocess(face, crops), expected, atol=1)

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from edgebio.arrays import Array
 from edgebio.bundle.folder import Draft
-from edgebio.bundle.manifest import MODEL
+from edgebio.bundle.manifest import MODEL, Tensor
 from edgebio.bundle.selftest import Case, Inference, Tensors
 from edgebio.errors import InputError
-from edgebio.graph.foreign.onnx_file import read_onnx
+from edgebio.graph.foreign.onnx_file import read_onnx, with_outputs
 from edgebio.graph.foreign.phase import check_phases, onnx_phases, probe_count
 from edgebio.graph.foreign.reference import run_original, seeded_inputs
 from edgebio.graph.foreign.refusal import refusing
@@ -19,7 +18,7 @@ from edgebio.graph.foreign.samples import some_samples
 from edgebio.graph.lowering.batch_norm import refuse_training
 from edgebio.graph.lowering.float32 import HALVES, to_float32
 from edgebio.graph.lowering.prepare import prepare
-from edgebio.graph.lowering.shapes import Shapes, dimensions, interface
+from edgebio.graph.lowering.shapes import ShapeRule, Shapes, dimensions, interface
 from edgebio.graph.lowering.supported import check_buildable
 from edgebio.graph.precision.fallback import add_fp16
 from edgebio.graph.session import open_session
@@ -29,24 +28,26 @@ _SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Range", "ConstantOfShape"}
 
 def load_foreign(
     source: Path,
-    shapes: Shapes | None = None,
+    shapes: Shapes | ShapeRule | None = None,
     samples: Path | None = None,
-    faces: Sequence[Array] = (),
+    faces: Callable[[Sequence[Tensor]], list[Tensors]] | None = None,
+    output: str = "",
 ) -> tuple[onnx.ModelProto, list[Case]]:
     """The prepared graph of an `.onnx` or `.pt2`, and what the original gives for seeded inputs.
 
-    For a model of one input, `faces` take the place of those.
+    `faces` makes other inputs for the model. With `output`, the model ends at that tensor.
     """
     open_original: Callable[[], Inference]
     phases: Inference
     if source.suffix.lower() == ".pt2":
         from edgebio.graph.foreign.pt2 import Program
 
-        program = Program(source, shapes or {})
+        program = Program(source, shapes or {}, output)
         inputs, convert, open_original = program.inputs, program.to_onnx, lambda: program.run
         phases = program.phases
     elif source.suffix.lower() == ".onnx":
         original = read_onnx(source, shapes or {})
+        original = with_outputs(original, [output]) if output else original
         refuse_training(original)
         with refusing(f"{source} is not a valid model", "Check --shape, or export it again"):
             # Half-precision rounding is no part of the function, and would fail an FP32 check.
@@ -61,8 +62,7 @@ def load_foreign(
         )
     if not inputs:
         raise InputError(f"{source} takes no input. Export the model with its inputs")
-    feeds: list[Tensors] = [{inputs[0].name: face.astype(inputs[0].dtype)} for face in faces]
-    feeds = feeds or seeded_inputs(inputs, samples)
+    feeds = faces(inputs) if faces else seeded_inputs(inputs, samples)
     with refusing(f"{source} cannot be converted", "Check --shape, or rewrite that step"):
         model = prepare(convert())
         check_buildable(model)

@@ -1,23 +1,24 @@
 """Read a user's ONNX file, with its external weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from edgebio.errors import InputError
-from edgebio.graph.edit import operands
+from edgebio.graph.edit import operands, with_shapes
 from edgebio.graph.foreign.refusal import check_size, refusing
 from edgebio.graph.lowering.dequantise import dequantise_weights
 from edgebio.graph.lowering.legacy import repair_legacy
-from edgebio.graph.lowering.shapes import Shapes, dimensions, resize, resolve_shapes
+from edgebio.graph.lowering.shapes import ShapeRule, Shapes, dimensions, resize, resolve_shapes
 from edgebio.graph.lowering.supported import check_standard
 
 
-def read_onnx(path: Path, shapes: Shapes) -> onnx.ModelProto:
+def read_onnx(path: Path, shapes: Shapes | ShapeRule) -> onnx.ModelProto:
     """The model as its author wrote it, but in one piece and with static input shapes."""
     check_size(path, path.stat().st_size)
     with refusing(f"{path} is damaged or not an ONNX file", "Export it again"):
@@ -39,10 +40,19 @@ def read_onnx(path: Path, shapes: Shapes) -> onnx.ModelProto:
     declared = {
         value.name: dimensions(value)
         if value.type.tensor_type.HasField("shape")
-        else ["?"] * len(shapes.get(value.name, (0,)))
+        else ["?"] * (1 if callable(shapes) else len(shapes.get(value.name, (0,))))
         for value in model.graph.input
     }
     return repair_legacy(resize(model, resolve_shapes(declared, shapes)))
+
+
+def with_outputs(model: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProto:
+    """The model with these tensors as its outputs, and without what they do not need."""
+    parsed = with_shapes(model)
+    values = ir.convenience.create_value_mapping(parsed.graph)
+    parsed.graph.outputs[:] = [values[name] for name in names]
+    RemoveUnusedNodesPass()(parsed)
+    return ir.to_proto(parsed)
 
 
 def _load_external(path: Path, model: onnx.ModelProto) -> None:

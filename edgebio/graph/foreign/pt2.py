@@ -13,10 +13,10 @@ from edgebio.bundle.manifest import Tensor
 from edgebio.bundle.selftest import Tensors
 from edgebio.errors import InputError
 from edgebio.graph.foreign.pt2_archive import DTYPES, Json, read_archive
-from edgebio.graph.foreign.pt2_graph import Function, run_graph, tensor_names, widened
+from edgebio.graph.foreign.pt2_graph import Function, ending_at, run_graph, tensor_names, widened
 from edgebio.graph.foreign.pt2_trace import Tracing
 from edgebio.graph.foreign.refusal import refusing
-from edgebio.graph.lowering.shapes import Shapes, resolve_shapes
+from edgebio.graph.lowering.shapes import ShapeRule, Shapes, resolve_shapes
 from edgebio.graph.trace import trace
 
 _SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)")
@@ -29,7 +29,7 @@ _BRANCHED = frozenset(
 class Program(torch.nn.Module):
     """Complex inputs and outputs get a last axis of two, as they do in `torch.onnx.export`."""
 
-    def __init__(self, path: Path, shapes: Shapes) -> None:
+    def __init__(self, path: Path, shapes: Shapes | ShapeRule, output: str = "") -> None:
         super().__init__()
         with refusing(
             f"{path} is damaged or not a .pt2 file", "Save it again with torch.export.save"
@@ -40,6 +40,8 @@ class Program(torch.nn.Module):
             self._slots = [self._slot(spec, weights) for spec in signature["input_specs"]]
             self._outputs = _output_names(signature, self._graph)
             self.inputs = _inputs(stored, shapes)
+            if output and output not in self._outputs:
+                self._graph, self._outputs = ending_at(self._graph, output), {output: 0}
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -118,7 +120,7 @@ class _Traceable(torch.nn.Module):
         return self._traced(tensors)
 
 
-def _inputs(stored: Json, shapes: Shapes) -> tuple[Tensor, ...]:
+def _inputs(stored: Json, shapes: Shapes | ShapeRule) -> tuple[Tensor, ...]:
     module = stored["graph_module"]
     specs = [
         spec["user_input"] for spec in module["signature"]["input_specs"] if "user_input" in spec

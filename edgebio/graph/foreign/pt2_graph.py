@@ -62,6 +62,14 @@ def run_graph(graph: Json, inputs: Sequence[Any], call: Call = _plainly) -> list
     return [_read(output, values, call) for output in graph["outputs"]]
 
 
+def ending_at(graph: Json, name: str) -> Json:
+    """The graph with one inner tensor as its output. Later nodes go, since they may write to it."""
+    end = next(
+        i for i, node in enumerate(graph["nodes"], 1) if name in tensor_names(node["outputs"])
+    )
+    return graph | {"nodes": graph["nodes"][:end], "outputs": [{"as_tensor": {"name": name}}]}
+
+
 def tensor_names(arguments: Json | list[Json]) -> Iterator[str]:
     """The tensors that a node's arguments or outputs name."""
     for argument in arguments if isinstance(arguments, list) else [arguments]:

@@ -1,7 +1,7 @@
 """Give a graph's inputs static shapes, and describe its inputs and outputs."""
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 
 import onnx
@@ -13,8 +13,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 Dimensions = Sequence[int | str]
 """A size where it is fixed, and a name (or `?`) where it is dynamic."""
 
-ONLY_INPUT = ""
-"""In `Shapes`, stands for the name of a face model's one input."""
+ShapeRule = Callable[[Mapping[str, Dimensions]], Shapes]
+"""Chooses the inputs' shapes from those that the model declares."""
 
 MAX_INPUT_VALUES = 100_000_000
 """In one input: a batch of sixteen full-HD colour frames."""
@@ -38,10 +38,12 @@ def interface(values: Iterable[onnx.ValueInfoProto]) -> tuple[Tensor, ...]:
     )
 
 
-def resolve_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[str, tuple[int, ...]]:
+def resolve_shapes(
+    declared: Mapping[str, Dimensions], given: Shapes | ShapeRule
+) -> dict[str, tuple[int, ...]]:
     """A shape for every input. One that is not given takes named dimensions from those that are."""
-    if ONLY_INPUT in given:
-        return _face_shape(declared, given[ONLY_INPUT])
+    if callable(given):
+        return dict(given(declared))
     named: dict[int | str, int] = {}
     for name, shape in given.items():
         if name not in declared:
@@ -50,7 +52,7 @@ def resolve_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[st
         fits = all(dim == size or isinstance(dim, str) for dim, size in pairs)
         if not fits or len(shape) != len(declared[name]):
             raise InputError(
-                f"--shape {name}={_spell(shape)} does not fit {name} ({_spell(declared[name])}). "
+                f"--shape {name}={spell(shape)} does not fit {name} ({spell(declared[name])}). "
                 "Keep its rank and its fixed sizes"
             )
         named |= {dim: size for dim, size in pairs if dim != "?"}
@@ -65,7 +67,7 @@ def resolve_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[st
             for axis, dim in enumerate(dims)
             if isinstance(dim, str)
         )
-        flags = (f"--shape {shlex.quote(name)}={_spell(dims)}" for name, dims in dynamic.items())
+        flags = (f"--shape {shlex.quote(name)}={spell(dims)}" for name, dims in dynamic.items())
         raise InputError(
             f"the model has dynamic dimensions ({', '.join(sizes)}) and an engine needs fixed "
             f"ones. Put numbers in: {' '.join(flags)}"
@@ -74,7 +76,7 @@ def resolve_shapes(declared: Mapping[str, Dimensions], given: Shapes) -> dict[st
     for name, shape in resolved.items():
         if prod(shape) > MAX_INPUT_VALUES:
             raise InputError(
-                f"{name} ({_spell(shape)}) is past the limit of {MAX_INPUT_VALUES:,} values. "
+                f"{name} ({spell(shape)}) is past the limit of {MAX_INPUT_VALUES:,} values. "
                 "Use a smaller shape"
             )
     return resolved
@@ -95,20 +97,5 @@ def resize(model: onnx.ModelProto, shapes: Shapes) -> onnx.ModelProto:
     return resized
 
 
-def _face_shape(
-    declared: Mapping[str, Dimensions], shape: tuple[int, ...]
-) -> dict[str, tuple[int, ...]]:
-    if len(declared) != 1:
-        raise InputError(f"a face model has one input, and this has: {', '.join(declared)}")
-    [(name, dims)] = declared.items()
-    fixed = [(dim, size) for dim, size in zip(dims, shape, strict=False) if isinstance(dim, int)]
-    if any(dim != size for dim, size in fixed) or (fixed and len(dims) != len(shape)):
-        raise InputError(
-            f"the model takes {_spell(dims)} and --face describes {_spell(shape)}. Check the "
-            "description's size, colour and layout, and that the model's batch is 1 or dynamic"
-        )
-    return {name: shape}
-
-
-def _spell(dims: Dimensions) -> str:
+def spell(dims: Dimensions) -> str:
     return "x".join(f"<{dim}>" if isinstance(dim, str) else str(dim) for dim in dims)
