@@ -133,6 +133,7 @@ def _compile(launch: Launch, sm: int) -> Binary:
         threads=facts.num_warps * 32,
         shared_bytes=facts.shared,
         null_pointers=parameters - len(types),
+        ptx=ptx,
     )
 
 

@@ -82,6 +82,8 @@ class Binary(Record, frozen=True):
     """Dynamic. Above 48 KB the caller must opt in, with `cuFuncSetAttribute`."""
     null_pointers: int
     """Triton's trailing scratch arguments, which these kernels never read."""
+    ptx: str = ""
+    """What the cubin was assembled from. A bundle does not store it."""
 
 
 def power_of_two(size: int, least: int = 1) -> int:

@@ -20,6 +20,7 @@ def put_kernels(draft: Draft, launches: Iterable[Launch]) -> None:
     jobs = {stem: job for stem, job in jobs.items() if f"{stem}.cubin" not in draft.manifest.files}
     for stem, binary in zip(jobs, compile_kernels(list(jobs.values())), strict=True):
         facts = msgspec.structs.asdict(binary)
+        del facts["ptx"]
         draft.put_file(f"{stem}.cubin", facts.pop("cubin"))
         draft.put_file(f"{stem}.json", msgspec.json.encode(facts))
 

@@ -1,4 +1,4 @@
-"""`machine` runs each test of a kernel twice: in the interpreter, and on a GPU if there is one."""
+"""`machine` runs each test of a kernel in the interpreter, from its PTX, and on any GPU."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,10 @@ import pytest
 from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.interpret import interpret
 from edgebio.kernels.preprocess import Placed, pack_parameters, preprocess_launches
+from edgebio.kernels.store import SHIPPED
 from edgebio.kernels.view import SHRINK, pack_shrink
 from edgebio.vision.alignment import face_grids
+from tests.ptx.launch import run_launches
 
 
 class Machine:
@@ -25,6 +27,14 @@ class Machine:
         span = (len(frame.pixels) - 1) * frame.pitch + frame.pixels[0].size
         memory = np.lib.stride_tricks.as_strided(frame.pixels, (span,), (1,))
         return self.run(launches, [np.frombuffer(parameters, np.int32).copy()], memory)[0]
+
+
+class FromPtx(Machine):
+    def __init__(self, sm, rounding):
+        self.sm, self.rounding = sm, rounding
+
+    def run(self, launches, inputs, frame=None):
+        return run_launches(launches, inputs, frame, self.sm, self.rounding)
 
 
 class OnGpu(Machine):
@@ -62,10 +72,21 @@ class OnGpu(Machine):
         return address
 
 
-@pytest.fixture(scope="module", params=["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
+MACHINES = [
+    "interpreter",
+    *(
+        pytest.param((sm, rounding), id=f"sm{sm}-{rounding}", marks=pytest.mark.slow)
+        for sm in SHIPPED
+        for rounding in ("down", "up")
+    ),
+    pytest.param("gpu", marks=pytest.mark.gpu),
+]
+
+
+@pytest.fixture(scope="module", params=MACHINES)
 def machine(request):
-    if request.param == "interpreter":
-        yield Machine()
+    if request.param != "gpu":
+        yield Machine() if request.param == "interpreter" else FromPtx(*request.param)
         return
     from edgebio.hardware.gpu import require_gpu
     from edgebio.runtime.cuda import Device

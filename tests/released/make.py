@@ -14,14 +14,12 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 import msgspec
 import onnx
-import triton
 
 from edgebio import Pipeline
-from edgebio.kernels import compiler
+from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.launch import DOMAIN, Launch, node_launch
 from edgebio.vision.synthetic import render, write_people
 from tests.runs.train import MODELS, save_run
@@ -111,12 +109,9 @@ def save_ptx(out, bundle):
     for graph in bundle.glob("graphs/*plugin*"):
         launches += [node_launch(n) for n in onnx.load(graph).graph.node if n.domain == DOMAIN]
     out.mkdir()
-    kernels, compile_ = [], triton.compile
-    with patch("triton.compile", lambda *given: kernels.append(compile_(*given)) or kernels[-1]):
-        for key, launch in {launch.key: launch for launch in launches}.items():
-            cubin = compiler._compile(launch, 87).cubin
-            assert cubin == (bundle / f"kernels/{key}-sm87.cubin").read_bytes()
-            (out / f"{hashlib.sha256(cubin).hexdigest()}.ptx").write_text(kernels[-1].asm["ptx"])
+    for launch, binary in zip(launches, compile_kernels([(x, 87) for x in launches]), strict=True):
+        assert binary.cubin == (bundle / f"kernels/{launch.key}-sm87.cubin").read_bytes()
+        (out / f"{hashlib.sha256(binary.cubin).hexdigest()}.ptx").write_text(binary.ptx)
 
 
 if __name__ == "__main__":
