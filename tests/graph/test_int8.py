@@ -272,3 +272,21 @@ def test_a_dead_channel_keeps_its_bias_in_a_1d_convolution(half):
     model, samples = graph.model({"x": (1, 4, 16)}, {"y": (1, 2, 16)}), feeds((1, 4, 16), 2)
     found = open_integer(quantised(model, samples, half=half))(samples[0])
     np.testing.assert_allclose(found["y"], run(model)(samples[0])["y"], atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups", "allowed"),
+    [(3, 6, 1, True), (8, 8, 8, True), (8, 16, 2, True), (2, 64, 2, False), (8, 12, 2, False)],
+)
+def test_a_grouped_convolution_is_quantised_only_as_tensorrt_allows(
+    inputs, outputs, groups, allowed
+):
+    """The fourth case is CS-ViT's patch embedding, with one channel for each stream."""
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["": 19]>
+        g (float[1,{inputs},4,4] x) => (float[1,{outputs},4,4] y)
+        {{ y = Conv<group={groups}>(x, w) }}"""
+    )
+    weight = np.ones((outputs, inputs // groups, 1, 1), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    assert bool(quantisable_layers(model)) == allowed

@@ -59,11 +59,22 @@ def _channel_axis(node: ir.Node) -> int | None:
     ):
         return None
     if node.op_type == "Conv":
-        return 0
+        return 0 if _has_int8_groups(node) else None
     plain = not is_scaled_gemm(node)
     rank = len(sizes(parameters[0]))
     matrices = min(rank, len(sizes(source))) >= 2
     return rank - 1 - node.attributes.get_int("transB", 0) if plain and matrices else None
+
+
+def _has_int8_groups(convolution: ir.Node) -> bool:
+    """TensorRT needs a multiple of four channels in each group (`setNbGroups` in NvInfer.h).
+
+    Depthwise convolutions have INT8 kernels of their own.
+    """
+    groups = convolution.attributes.get_int("group", 1)
+    outputs, inputs = sizes(operands(convolution)[1])[:2]
+    each = inputs, outputs // groups
+    return groups == 1 or each == (1, 1) or not any(channels % 4 for channels in each)
 
 
 def _skip(output: ir.Value, depth: dict[ir.Value, int]) -> tuple[str, str] | None:
