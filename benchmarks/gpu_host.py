@@ -64,6 +64,7 @@ def _host_times(bundle: Bundle, size: int) -> Measured:
         driver.do_nothing()
         stack.enter_context(patch.object(Job, "prepare", _filled(Job.prepare)))
         jobs, theirs.backend._jobs = ours.backend._jobs, None
+        jobs.tested_sizes.add(frames[0].shape[:2])
         for name, given in answers.items():
             setattr(jobs, name, _answering(getattr(jobs, name), given))
         theirs.detector = _answering(theirs.detector, heads)

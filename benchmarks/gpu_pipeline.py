@@ -14,7 +14,6 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 from benchmarks.gpu_kernels import ORIN_SMS, GreenDevice, hardware
 from benchmarks.stock import opencv_crops
@@ -45,7 +44,6 @@ from edgebio.vision.synthetic import render
 _STOCK = "OpenCV plus torch.compile with CUDA graphs", "2x; p99 within 1.3x of p50"
 WHOLE = Row("Frame to embedding, CS-ViT base, GPU, FP16", *_STOCK)
 PROXY = Row(f"Frame to embedding, {ORIN_SMS} SMs of a larger GPU (a proxy)", *_STOCK)
-MAPPED = Row("Frame read in place, integrated GPU", "a copy to device memory", "never slower")
 PORTABLE = Row("Plugin engine", "the portable engine", "2x")
 OWN_DFT = Row("Plugin engine", "TensorRT's own DFT", "2x")
 
@@ -56,7 +54,7 @@ _TAIL_CALLS = 2000
 def rows() -> Iterator[Row]:
     gpu = find_gpu() if torch.cuda.is_available() else None
     if gpu is None:
-        yield from (WHOLE, PROXY, MAPPED, PORTABLE, OWN_DFT)
+        yield from (WHOLE, PROXY, PORTABLE, OWN_DFT)
         return
     with TemporaryDirectory() as folder:
         yield from measure(gpu, *export_cs_vit(Path(folder), CsVitConfig()))
@@ -65,7 +63,6 @@ def rows() -> Iterator[Row]:
 def measure(gpu: Gpu, model: CsVit, bundle: Bundle) -> Iterator[Row]:
     yield measure_apart(WHOLE, _against_stock, gpu, model, bundle, Device)
     yield measure_apart(PROXY, _against_stock, gpu, model, bundle, GreenDevice)
-    yield measure_apart(MAPPED, _against_copy, gpu, bundle)
     yield measure_apart(PORTABLE, _against_portable, gpu, bundle)
     yield measure_apart(OWN_DFT, _against_own_dft, gpu, model, bundle)
 
@@ -173,17 +170,6 @@ def stock_network(
 
 def _infer(model: Callable[..., torch.Tensor], source: torch.Tensor, result: torch.Tensor) -> None:
     result.copy_(model(source.cuda(non_blocking=True).half()).float(), non_blocking=True)
-
-
-def _against_copy(gpu: Gpu, bundle: Bundle) -> Measured:
-    if not gpu.integrated:
-        raise MissingError("this GPU has memory of its own")
-    with (
-        open_pipeline(bundle, Device(gpu)) as mapped,
-        open_pipeline(bundle, Device(replace(gpu, integrated=False))) as copied,
-    ):
-        times = race({"ours": _embedder(mapped), "theirs": _embedder(copied)})
-    return times["ours"], times["theirs"], gpu.name
 
 
 def _against_portable(gpu: Gpu, bundle: Bundle) -> Measured:

@@ -1,9 +1,12 @@
-"""Array types and the unit-length scaling that every embedding gets."""
+"""Array types, and the few operations on them that several packages share."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from edgebio.errors import CheckError
 
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
@@ -13,6 +16,12 @@ def unit(vectors: Array) -> Floats:
     """Scale the last axis to length one. A zero vector stays zero, and so matches nothing."""
     length = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return (vectors / np.maximum(length, 1e-12)).astype(np.float32, copy=False)
+
+
+def require_numbers(total: float, source: str) -> None:
+    """`total` is the sum of some results. NaN fails every comparison, and so passes for "no"."""
+    if not math.isfinite(total):
+        raise CheckError(f"{source} gave a result that is not a number")
 
 
 def evenly(count: int, limit: int) -> list[int]:

@@ -13,7 +13,7 @@ from edgebio.arrays import Array, Floats
 from edgebio.errors import AcquisitionError, EdgebioError, InputError
 from edgebio.runtime.pipeline import Pipeline
 from edgebio.vision.face import Face
-from edgebio.vision.frame import Eyes, Frame
+from edgebio.vision.frame import Eyes, Frame, Part
 from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest
 from edgebio.vision.samples import Sample, open_sample
 from edgebio.vision.synthetic import is_synthetic
@@ -88,6 +88,11 @@ class Attempt:
     @property
     def same_person_threshold(self) -> float | None:
         return self._stream.threshold
+
+    def thumbnail(self, frame: Frame, part: Part, side: int) -> Array:
+        """See `View.thumbnail`."""
+        with self._view(frame) as view:
+            return view.thumbnail(part, side)
 
     def add(self, frame: Any, eyes: Eyes | None = None) -> bool:
         """Take the next frame, and say whether it was usable. Losing the face starts afresh."""

@@ -3,7 +3,6 @@
 import math
 from typing import Any, Literal
 
-import cv2
 import numpy as np
 
 from edgebio.access.attempt import Attempt
@@ -11,7 +10,7 @@ from edgebio.access.decision import DeniedError
 from edgebio.arrays import Array
 from edgebio.bundle.thresholds import SHORTEST_CLIP
 from edgebio.vision.cover import cover
-from edgebio.vision.face import Face
+from edgebio.vision.frame import Frame
 
 DECISION_FRAMES = SHORTEST_CLIP
 """The fewest that a video threshold holds for."""
@@ -77,11 +76,11 @@ class Presentation:
             self._first, self.has_moved = None, False
             self.began = math.inf
         elif self._first is None:
-            self._first = face.box_or_usual, _patch(face, face.box_or_usual)
+            self._first = face.box_or_usual, self._patch(face.frame, face.box_or_usual)
         elif not self.has_moved:
             box, before = self._first
             noise = _CODEC_NOISE + _CODEC_NOISE_BY_CONTRAST * np.ptp(before)
-            self.has_moved = bool(np.abs(_patch(face, box) - before).max() > noise)
+            self.has_moved = bool(np.abs(self._patch(face.frame, box) - before).max() > noise)
 
     def close(self) -> None:
         """No more frames will come. A face that never moved may be a stuck picture, and denies."""
@@ -92,12 +91,9 @@ class Presentation:
         else:
             self.attempt.abort(DeniedError("no camera", "its picture does not change"))
 
-
-def _patch(face: Face, box: Array) -> Array:
-    """A fixed part of the frame, in grey, averaged so that noise cancels out."""
-    frame = face.frame
-    left, top = box[:2].clip(0, (frame.width - 1, frame.height - 1)).astype(int)
-    width, height = box[2:].clip(1).astype(int)
-    part = frame.image[top : top + height, left : left + width]
-    small = cv2.resize(part, (_PATCH, _PATCH), interpolation=cv2.INTER_AREA)
-    return np.atleast_3d(small)[..., :3].mean(axis=2)
+    def _patch(self, frame: Frame, box: Array) -> Array:
+        """A fixed part of the frame, averaged so that noise cancels out."""
+        left, top = box[:2].clip(0, (frame.width - 1, frame.height - 1)).astype(int).tolist()
+        width, height = box[2:].clip(1).astype(int).tolist()
+        part = slice(top, top + height), slice(left, left + width)
+        return self.attempt.thumbnail(frame, part, _PATCH)

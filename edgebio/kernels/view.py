@@ -33,6 +33,10 @@ PUPIL_CHANNELS = 32
 """What the pupil network's layers are padded to, and its first one to half of."""
 
 _SHRINK_PIXELS = 2048
+_INEXACT_SHRINK = "detect.shrink"
+"""The kernel in bundles of release 0.2.0. It divides approximately, and so may start an output
+pixel in the source pixel before its own. One more tap then reaches all that it covers."""
+
 _FILE = "kernels/view.json"
 
 
@@ -87,7 +91,7 @@ MEASURE = Launch(
     warps=8,
 )
 SHRINK = Launch(
-    "detect.shrink",
+    "detect.shrink_by_area",
     {"SIDE": SIDE, "PIXELS": _SHRINK_PIXELS},
     (Buffer("int32", ((FRAME.size + SHRUNK.size) // 4,)),),
     (_floats(1, 3, SIDE, SIDE),),
@@ -136,11 +140,12 @@ def view_launches(bundle: Bundle, sm: int) -> ViewLaunches | None:
     return INSTALLED
 
 
-def pack_shrink(placed: Placed) -> bytes:
-    """The parameter buffer of `SHRINK`."""
+def pack_shrink(placed: Placed, launch: Launch = SHRINK) -> bytes:
+    """The parameter buffer of `SHRINK`, or of the launch that a bundle stores in its place."""
     sizes = shrunk_size(placed.height, placed.width)
     steps = placed.height / sizes[0], placed.width / sizes[1]
-    taps = (math.ceil(step) + (not step.is_integer()) for step in steps)
+    exact = launch.kernel != _INEXACT_SHRINK
+    taps = (int(step) if exact and step.is_integer() else math.ceil(step) + 1 for step in steps)
     return FRAME.pack(*placed) + SHRUNK.pack(*sizes, *taps)
 
 

@@ -17,7 +17,7 @@ class Staging:
     """Pinned bytes, `host`, and the `address` at which kernels find them.
 
     With `shareable`, an integrated GPU uses the pinned bytes themselves and nothing is copied. It
-    does not cache them, so that suits only what is read or written once: a frame, or a result.
+    does not cache them, so that suits only a result, which is written once.
     """
 
     def __init__(self, device: Device, size: int, *, shareable: bool) -> None:

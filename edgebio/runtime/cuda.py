@@ -22,6 +22,9 @@ Step = Callable[[], None]
 """Puts work on the stream, and neither allocates nor waits."""
 
 _LEGACY_STREAM = 1
+_ALWAYS_ON = int(cu.CUctx_flags.CU_CTX_MAP_HOST)
+_DRIVER_CHOOSES = int(cu.CUctx_flags.CU_CTX_SCHED_AUTO)
+_SPIN = int(cu.CUctx_flags.CU_CTX_SCHED_SPIN)
 
 
 class Device:
@@ -134,6 +137,23 @@ class Device:
     def wait(self) -> None:
         """Return once all that is queued has finished."""
         call(cu.cuStreamSynchronize, self._stream)
+
+    def set_spinning(self, spinning: bool) -> None:
+        """Whether waits spin, or the driver chooses; on a Jetson it may then sleep in each one.
+
+        It holds for the whole process. A program that has set other flags keeps them.
+        """
+        status, flags, _ = cu.cuDevicePrimaryCtxGetState(self._device)
+        if not status and flags & ~_ALWAYS_ON in (_DRIVER_CHOOSES, _SPIN):
+            call(
+                cu.cuDevicePrimaryCtxSetFlags, self._device, _SPIN if spinning else _DRIVER_CHOOSES
+            )
+
+    def is_pinned(self, address: int) -> bool:
+        """Whether a CUDA array's address is that of host memory."""
+        attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        kind = call(cu.cuPointerGetAttribute, attribute, address)
+        return int(kind) == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)
 
     def borrow(self, array: Any) -> int:
         """The address of another library's CUDA array. Work queued next waits for its contents."""

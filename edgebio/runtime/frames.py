@@ -1,10 +1,13 @@
-"""Put a frame where kernels can read it: a CUDA frame stays, and of a host frame only parts go."""
+"""Put a frame in device memory: a frame that is there stays, and of a host frame only parts go.
+
+A Jetson's GPU could read pinned memory in place, but it does not cache that, and the kernels ask
+for each byte many times.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from edgebio.arrays import Array
 from edgebio.kernels.preprocess import Placed, pack_parameters
 from edgebio.runtime.buffers import Staging
 from edgebio.runtime.cuda import Device
@@ -23,7 +26,7 @@ class FrameStage:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._staging = Staging(device, PINNED_BYTES, shareable=True)
+        self._staging = Staging(device, PINNED_BYTES, shareable=False)
         self._overflow = self._overflow_size = 0
         self._held: Frame | None = None
         self._staged: tuple[Placed, int, int] | None = None
@@ -66,7 +69,7 @@ class FrameStage:
         if frame.on_host:
             staged = self._upload(frame, rows, columns), rows.start, columns.start
         else:
-            staged = Placed.of(frame, self._device.borrow(frame.pixels)), 0, 0
+            staged = Placed.of(frame, self._borrow(frame)), 0, 0
         self._staged = staged if frame is self._held else None
         return staged
 
@@ -77,18 +80,31 @@ class FrameStage:
             staging.upload(pixels.size)
             address = staging.address
         else:
-            address = self._upload_large(np.ascontiguousarray(pixels))
+            pixels = np.ascontiguousarray(pixels)
+            address = self._copy(pixels.ctypes.data, pixels.size)
+            self._device.wait()
         height, width, channels = rows.stop - rows.start, pixels.shape[1], CHANNELS[frame.format]
         return Placed(address, width * channels, height, width, channels, frame.format == "nv12")
 
-    def _upload_large(self, pixels: Array) -> int:
-        """A picture from a stills camera goes in a buffer of its own, which only ever grows."""
-        if pixels.size > self._overflow_size:
-            size = max(pixels.size, 2 * self._overflow_size)
-            self._overflow, self._overflow_size = self._device.allocate(size), size
-        self._device.copy(self._overflow, pixels.ctypes.data, pixels.size)
-        self._device.wait()
-        return self._overflow
+    def _borrow(self, frame: Frame) -> int:
+        """A CUDA array may be a camera's pinned buffer."""
+        address = self._device.borrow(frame.pixels)
+        return self._copy(address, _span(frame)) if self._device.is_pinned(address) else address
+
+    def _copy(self, source: int, size: int) -> int:
+        """Queue a copy, and return its address. A large one has a buffer that only ever grows."""
+        if size > max(PINNED_BYTES, self._overflow_size):
+            room = max(size, 2 * self._overflow_size)
+            self._overflow, self._overflow_size = self._device.allocate(room), room
+        address = self._staging.address if size <= PINNED_BYTES else self._overflow
+        self._device.copy(address, source, size)
+        return address
+
+
+def _span(frame: Frame) -> int:
+    """The bytes from a CUDA frame's first pixel to its last."""
+    rows = frame.pixels.__cuda_array_interface__["shape"][0]
+    return (rows - 1) * frame.pitch + frame.width * CHANNELS[frame.format]
 
 
 def _even(side: slice) -> slice:
@@ -98,9 +114,8 @@ def _even(side: slice) -> slice:
 def download_frame(device: Device, frame: Frame) -> Frame:
     """A CUDA frame's pixels in new host memory."""
     shape = tuple(frame.pixels.__cuda_array_interface__["shape"])
-    channels = CHANNELS[frame.format]
-    memory = np.empty((shape[0] - 1) * frame.pitch + frame.width * channels, np.uint8)
+    memory = np.empty(_span(frame), np.uint8)
     device.copy(memory.ctypes.data, device.borrow(frame.pixels), memory.size)
     device.wait()
-    strides = (frame.pitch, channels, 1)[: len(shape)]
+    strides = (frame.pitch, CHANNELS[frame.format], 1)[: len(shape)]
     return Frame.of(np.ndarray(shape, np.uint8, memory, strides=strides), frame.format)

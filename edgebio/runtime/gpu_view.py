@@ -1,5 +1,6 @@
 """A frame as a GPU reads it, and the self-test that holds that to the host's reading."""
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,6 +19,8 @@ from edgebio.vision.view import View
 
 _LEVELS = 3
 """OpenCV rounds to whole levels after each step, and not alike on every CPU."""
+
+_BLOTCHES = np.random.default_rng(0).integers(64, 256, (48, 64), np.uint8)
 
 
 class GpuView(View):
@@ -40,8 +43,15 @@ class GpuView(View):
             return self._jobs.scene(self.frame)
         return super()._read_scene()
 
+    def _read_part(self, part: Part) -> Array:
+        if self._jobs and not self._host:
+            return self._jobs.thumbnail(self.frame, part)
+        return super()._read_part(part)
+
     def _find_faces(self, part: Part) -> list[Array]:
         if self._jobs and self._jobs.detector:
+            if (size := (self.frame.height, self.frame.width)) not in self._jobs.tested_sizes:
+                self_test_size(self._device, self._jobs, *size)
             return self._jobs.faces(self.frame, part)
         return super()._find_faces(part)
 
@@ -69,12 +79,27 @@ def self_test_view(device: Device, jobs: ViewJobs) -> None:
     )
     _compare("sharpness", look.sharpness, exact.sharpness, 0.02)
     if network := jobs.detector:
-        faces = jobs.faces(frame, frame.whole)
-        network.inputs.download()
+        faces = _test_shrinking(device, jobs, frame)
         network.outputs.download()
         device.wait()
-        _compare("detector input", network.inputs.arrays["input"], detector_input(image), _LEVELS)
         _compare("faces", faces, decode(network.outputs.arrays), 0.01)
+
+
+def self_test_size(device: Device, jobs: ViewJobs, height: int, width: int) -> None:
+    """Whether a frame shrinks rightly depends on its size, so each size is tested before use."""
+    _test_shrinking(device, jobs, Frame.of(cv2.resize(_BLOTCHES, (width, height))))
+
+
+def _test_shrinking(device: Device, jobs: ViewJobs, frame: Frame) -> list[Array]:
+    """Find a frame's faces, and hold what the detector was given to the host's."""
+    assert jobs.detector
+    faces, inputs = jobs.faces(frame, frame.whole), jobs.detector.inputs
+    inputs.download()
+    device.wait()
+    name = f"detector's input for a frame of {frame.width}x{frame.height}"
+    _compare(name, inputs.arrays["input"], detector_input(frame.image), _LEVELS)
+    jobs.tested_sizes.add((frame.height, frame.width))
+    return faces
 
 
 def _compare(name: str, found: ArrayLike, expected: ArrayLike, allowed: float) -> None:

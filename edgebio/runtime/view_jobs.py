@@ -7,10 +7,10 @@ from functools import partial
 import cv2
 import numpy as np
 
-from edgebio.arrays import Array
+from edgebio.arrays import Array, require_numbers
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Tensor
-from edgebio.errors import AcquisitionError, CheckError
+from edgebio.errors import AcquisitionError
 from edgebio.kernels.launch import Launch
 from edgebio.kernels.preprocess import pack_parameters
 from edgebio.kernels.store import load_kernel
@@ -44,7 +44,9 @@ class ViewJobs:
         detector: BoundNetwork | None,
     ) -> None:
         self._bundle, self._device, self._executor, self._frames = bundle, device, executor, frames
-        self.detector = detector
+        self.detector, self._shrink = detector, launches.shrink
+        self.tested_sizes: set[tuple[int, int]] = set()
+        """The heights and widths of frames at which they have passed the self-test."""
 
         record, [address], [[self._scene]] = self._record(launches.scene)
         self._scene_job = self._job(launches.scene, address, [], record)
@@ -74,27 +76,29 @@ class ViewJobs:
     def scene(self, frame: Frame) -> Array:
         """See `View.scene`."""
         grid = whole_grid((frame.height, frame.width), SCENE, SCENE, fixed_taps=1)
-        self._scene_job.run(self._frames.crops(frame, [grid], SCENE, SCENE))
-        _require_numbers(self._scene.sum())
-        return cv2.convertScaleAbs(cv2.merge(list(self._scene)))
+        return cv2.convertScaleAbs(self._resample(self._frames.crops(frame, [grid], SCENE, SCENE)))
+
+    def thumbnail(self, frame: Frame, part: Part) -> Array:
+        """A part of the frame as `SCENE` x `SCENE` x 3, each pixel the mean of what it covers."""
+        placed = self._frames.part(frame, part)
+        grid = whole_grid((placed.height, placed.width), SCENE, SCENE)
+        return self._resample(pack_parameters(placed, [grid], SCENE, SCENE))
 
     def faces(self, frame: Frame, part: Part) -> list[Array]:
         """See `vision.detect.decode`."""
-        self._faces_job.run(pack_shrink(self._frames.part(frame, part)))
-        _require_numbers(count := self._faces[0, 0])
+        self._faces_job.run(pack_shrink(self._frames.part(frame, part), self._shrink))
+        require_numbers(count := self._faces[0, 0], "the face detector")
         if count == MOST_FACES:
             raise AcquisitionError("several faces")
         found = self._faces[1 : 1 + int(count), :15].astype(np.float64)
-        _require_numbers(found.sum())
+        require_numbers(found.sum(), "the face detector")
         return list(found)
 
     def pupils(self, frame: Frame, grids: list[Grid]) -> Peaks:
         """See `vision.refine.find_pupils`."""
         margin = _EYE_MARGIN * math.hypot(grids[0].across_x, grids[0].across_y)
         self._pupils_job.run(self._frames.crops(frame, grids, PATCH, PATCH, margin))
-        peaks = self._peaks.tolist()
-        _require_numbers(sum(map(sum, peaks)))
-        return peaks
+        return self._peaks.tolist()
 
     def look(self, frame: Frame, part: Part) -> Look:
         """See `vision.quality.look_at`."""
@@ -102,8 +106,13 @@ class ViewJobs:
         grid = whole_grid((placed.height, placed.width), *THUMBNAIL, fixed_taps=2)
         self._look_job.run(pack_parameters(placed, [grid], *THUMBNAIL))
         measures = self._measures.tolist()
-        _require_numbers(sum(measures))
+        require_numbers(sum(measures), "the GPU")
         return Look(self._eyes.copy(), *measures)
+
+    def _resample(self, parameters: bytes) -> Array:
+        self._scene_job.run(parameters)
+        require_numbers(self._scene.sum(), "the GPU")
+        return cv2.merge(list(self._scene))
 
     def _record(self, *writers: Launch) -> tuple[Staging, list[int], list[Array]]:
         """Room for the first output of each launch, with its address and its array on the host."""
@@ -126,8 +135,3 @@ class ViewJobs:
         self._device.copy(address, array.ctypes.data, array.nbytes)
         self._device.wait()
         return address
-
-
-def _require_numbers(total: float) -> None:
-    if not math.isfinite(total):
-        raise CheckError("the GPU gave a result that is not a number")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from edgebio.arrays import Array
+from edgebio.arrays import Array, require_numbers
 from edgebio.download import PublishedFile
 from edgebio.errors import MissingError
 from edgebio.vision.crop import shrink
@@ -26,8 +26,8 @@ SAME_FACE, FULL_VOTE = 0.3, 0.5
 STRIDES = (8, 16, 32)
 OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "bbox", "kps") for stride in STRIDES]
 YUNET = PublishedFile(
-    "https://github.com/opencv/opencv_zoo/raw/main/models/face_detection_yunet/"
-    "face_detection_yunet_2023mar.onnx",
+    "https://github.com/opencv/opencv_zoo/raw/966be4cb6eefc2a4f586ed0581bf4bbaa2533070/models/"
+    "face_detection_yunet/face_detection_yunet_2023mar.onnx",
     "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
 
@@ -70,6 +70,7 @@ def decode(outputs: Mapping[str, Array]) -> list[Array]:
         sizes = np.exp(boxes[:, 2:])
         points = outputs[f"kps_{stride}"].reshape(-1, 10)[anchors] + np.tile(cells, 5)
         places = np.hstack([cells + boxes[:, :2] - sizes / 2, sizes, points]) * stride
+        require_numbers(squared.sum() + places.sum(), "the face detector")
         found.append(np.column_stack([np.sqrt(squared[anchors]), places]))
     scores, places = np.hsplit(np.concatenate(found), [1])
     faces = []

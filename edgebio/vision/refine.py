@@ -12,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from edgebio.arrays import Array, Floats
+from edgebio.arrays import Array, Floats, require_numbers
 from edgebio.vision.alignment import Grid, window
 from edgebio.vision.crop import to_grey, warp
 from edgebio.vision.frame import Eyes, Frame
@@ -55,6 +55,7 @@ def refine(frame: Frame, eyes: Eyes, find: Callable[[list[Grid]], Peaks]) -> tup
         # The right eye is mirrored into a left one.
         sides, down = (step, -step), step * 1j
         peaks = find([_patch(*each, down) for each in zip(points, sides, strict=True)])
+        require_numbers(sum(map(sum, peaks)), "the pupil network")
         moves = [
             (x * across + y * down) * (certainty > 0.5)
             for (x, y, certainty), across in zip(peaks, sides, strict=True)

@@ -1,6 +1,7 @@
 """All that is read from a frame's pixels on the way to a usable face."""
 
 import cv2
+import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.vision.alignment import Grid
@@ -49,6 +50,12 @@ class View:
             self._look = eyes, self._look_at(eye_region(self.frame, eyes))
         return self._look[1]
 
+    def thumbnail(self, part: Part, side: int) -> Array:
+        """Some rows and columns in grey, averaged down to a `side` of at most `SCENE`."""
+        pixels = self._read_part(self.frame.clipped(*part))
+        small = cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
+        return np.atleast_3d(small)[..., :3].mean(axis=2)
+
     def check_quality(self, eyes: Eyes, min_eye_distance: float) -> None:
         """Raise an `AcquisitionError` that names what is wrong with the face at these eyes."""
         check_eye_distance(eyes, min_eye_distance)
@@ -68,6 +75,9 @@ class View:
             chroma = cv2.resize(pairs, (SCENE, SCENE))
             return cv2.cvtColorTwoPlane(luma, chroma, cv2.COLOR_YUV2BGR_NV12)[::2, ::2].copy()
         return cv2.cvtColor(small, cv2.COLOR_GRAY2BGR) if small.ndim == 2 else small[..., :3]
+
+    def _read_part(self, part: Part) -> Array:
+        return self.on_host().image[part]
 
     def _find_faces(self, part: Part) -> list[Array]:
         assert self._detector

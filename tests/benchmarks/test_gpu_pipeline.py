@@ -5,7 +5,7 @@ import torch
 from msgspec.structs import replace
 
 from benchmarks import gpu_pipeline, gpu_video, timing
-from benchmarks.gpu_pipeline import MAPPED, OWN_DFT, PORTABLE, PROXY, WHOLE
+from benchmarks.gpu_pipeline import OWN_DFT, PORTABLE, PROXY, WHOLE
 from edgebio import Pipeline
 from edgebio.arrays import unit
 from edgebio.graph.precision.fallback import load_graph
@@ -46,7 +46,7 @@ def measure(board, cs_vit_run):
     def run(**changes):
         gpu, model = replace(require_gpu(), **changes), Run.load(cs_vit_run).embedder
         rows = list(gpu_pipeline.measure(gpu, model, board.bundle))
-        expected = WHOLE, PROXY, MAPPED, PORTABLE, OWN_DFT
+        expected = WHOLE, PROXY, PORTABLE, OWN_DFT
         assert [(r.path, r.against) for r in rows] == [(r.path, r.against) for r in expected]
         return [bool(row.ours_ms and row.theirs_ms) or row.note for row in rows]
 
@@ -56,13 +56,12 @@ def measure(board, cs_vit_run):
 @pytest.mark.parametrize("integrated", [True, False])
 def test_rows_on_the_pytorch_backend(measure, monkeypatch, integrated):
     monkeypatch.setattr(gpu_pipeline, "find_tensorrt", lambda: None)
-    mapped = integrated or "this GPU has memory of its own"
-    assert measure(integrated=integrated) == [True, SMALL, mapped, "no TensorRT", "no TensorRT"]
+    assert measure(integrated=integrated) == [True, SMALL, "no TensorRT", "no TensorRT"]
 
 
 def test_rows_on_tensorrt(measure):
     need_headers()
-    assert measure() == [True, SMALL, True, True, True]
+    assert measure() == [True, SMALL, True, True]
 
 
 def test_the_video_and_int8_rows(board, cs_vit_run, speakers, detector, monkeypatch):

@@ -1,14 +1,14 @@
 """A CUDA driver over host memory that is stricter than the real one.
 
-Work waits on its stream until somebody synchronises, so a missing wait gives a wrong answer. A
-broken rule fails the call and is kept in `faults`.
+A kernel runs from the PTX that its cubin was assembled from. Work waits on its stream until
+somebody synchronises, so a missing wait gives a wrong answer. A broken rule fails the call and is
+kept in `faults`.
 """
 
 import ctypes
 import hashlib
 import inspect
 import itertools
-import struct
 import subprocess
 import threading
 from collections import Counter, defaultdict
@@ -17,15 +17,18 @@ from pathlib import Path
 
 import numpy as np
 from cuda import bindings
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from edgebio.files import cache_folder, locked
+from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.face import face_launches
 from edgebio.kernels.launch import ALIGNMENT, DOMAIN, node_launch
-from edgebio.kernels.preprocess import FRAME
+from edgebio.kernels.preprocess import FRAME, Placed
 from edgebio.kernels.store import load_kernel
 from edgebio.kernels.view import view_launches
-from tests.board.heap import Heap, run_kernel, view
+from tests.board.heap import Heap, view
+from tests.ptx.launch import run_binary
+from tests.ptx.memory import Allocation
 
 SM = 87
 VERSION = {"12": 12060, "13": 13000}[bindings.__version__[:2]]
@@ -35,6 +38,7 @@ _HOOK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_
 _ILLEGAL_ADDRESS, _CAPTURE_INVALIDATED, _UNKNOWN = 700, 901, 999
 _WITHOUT_CONTEXT = "cuInit", "cuDevice", "cuCtxPush"
 _WHILE_CAPTURING = "cuMemcpyAsync", "cuLaunchKernel", "cuStreamEndCapture", "cuCtxP"
+_OWNING_CONTEXT, _MEMORY_TYPE = 1, 2
 _INT = 0xFFFFFFFF
 """A 32-bit argument leaves the upper half of its register undefined."""
 
@@ -71,11 +75,13 @@ class Driver:
         """Set it to fail as a GPU does after a kernel's illegal access."""
         self.sabotage = lambda launch, addresses: None
         """Called after each kernel."""
-        self.retained = 0
+        self.rounding = "down"
+        """Of approximate instructions; see `tests.ptx.threads.ROUNDINGS`."""
+        self.retained = self.flags = 0
         self.objects = {}
         self._handles = itertools.count(0x1000)
         self._queues = defaultdict(list)
-        self._kernels = {}
+        self._kernels, self._sources = {}, {}
         self._thread = threading.local()
         self._hook = _HOOK(self._dispatch)
 
@@ -94,7 +100,10 @@ class Driver:
         hook.value = ctypes.cast(library().do_nothing, ctypes.c_void_p).value
 
     def learn(self, bundle):
-        """A cubin cannot run here, so remember which launch each of a bundle's stands for."""
+        """Remember which launch each of a bundle's cubins stands for.
+
+        A bundle from an earlier release needs its PTX in a folder `ptx`, under each cubin's hash.
+        """
         import onnx
 
         manifest = bundle.manifest
@@ -112,6 +121,7 @@ class Driver:
         for launch in launches:
             binary = load_kernel(bundle, launch, SM)
             self._kernels[binary.cubin] = launch, binary
+        self._sources |= {file.stem: file.read_text() for file in bundle.root.glob("ptx/*.ptx")}
 
     def queue(self, stream, work):
         """Put `work()` on a stream, or in the graph that it is capturing."""
@@ -187,6 +197,13 @@ class Driver:
     def cuDevicePrimaryCtxRelease(self):
         self.retained -= 1
 
+    def cuDevicePrimaryCtxGetState(self, device, flags, active):
+        _put(flags, self.flags, ctypes.c_uint)
+        _put(active, bool(self.retained), ctypes.c_int)
+
+    def cuDevicePrimaryCtxSetFlags(self, device, flags):
+        self.flags = flags & _INT
+
     def cuCtxPushCurrent(self, context):
         assert context == CONTEXT and self.retained
         self._contexts().append(context)
@@ -210,9 +227,12 @@ class Driver:
     cuMemFreeHost = cuMemFree
 
     def cuPointerGetAttribute(self, out, attribute, address):
-        assert attribute & _INT == 1
         kind = self.heap.kind(address)
-        _put(out, CONTEXT + (kind == "another context"))
+        if attribute & _INT == _MEMORY_TYPE:
+            _put(out, 1 if kind == "pinned" else 2, ctypes.c_uint)
+        else:
+            assert attribute & _INT == _OWNING_CONTEXT
+            _put(out, CONTEXT + (kind == "another context"))
         return int(kind == "pageable")
 
     def cuMemcpyAsync(self, to, source, size, stream):
@@ -285,29 +305,33 @@ class Driver:
         slots = (ctypes.c_uint64 * (len(buffers) + binary.null_pointers)).from_address(arguments)
         addresses = [ctypes.c_uint64.from_address(slot).value for slot in slots]
         assert not any(addresses[len(buffers) :]) and not any(a % ALIGNMENT for a in addresses)
-        grid = x & _INT, y & _INT, z & _INT
-        self.queue(stream, partial(self._run, launch, grid, addresses[: len(buffers)]))
+        launch = replace(launch, grid=(x & _INT, y & _INT, z & _INT))
+        self.queue(stream, partial(self._run, launch, binary, addresses[: len(buffers)]))
 
-    def _run(self, launch, grid, addresses):
-        sizes = [buffer.nbytes for buffer in launch.inputs + launch.outputs]
+    def _run(self, launch, binary, addresses):
+        arrays, frame = [], None
+        for address, buffer in zip(addresses, launch.inputs + launch.outputs, strict=True):
+            # PyTorch's tensors are CPU ones here, so this refuses only what is not allocated.
+            self.heap.kind(address, buffer.nbytes)
+            arrays.append(view(address, buffer.nbytes))
         if launch.kernel.startswith(("preprocess", "detect.shrink")):
-            frame, pitch, height, width, channels, nv12 = struct.unpack_from(
-                FRAME.format, view(addresses[0], FRAME.size)
-            )
-            height += nv12 * height // 2
-            assert self.heap.kind(frame, (height - 1) * pitch + width * channels) != "pageable"
-        # PyTorch's tensors are CPU ones here, which the interpreter's process cannot see.
-        seen = list(addresses)
-        for index, (address, size) in enumerate(zip(addresses, sizes, strict=True)):
-            if self.heap.kind(address, size) == "pageable":
-                seen[index] = self.heap.allocate(size, "device")
-                ctypes.memmove(seen[index], address, size)
-        run_kernel(launch, grid, seen)
-        for address, copy, size in zip(addresses, seen, sizes, strict=True):
-            if copy != address:
-                ctypes.memmove(address, copy, size)
-                self.cuMemFree(copy)
+            placed = Placed(*FRAME.unpack_from(arrays[0]))
+            rows = placed.height * 3 // 2 if placed.nv12 else placed.height
+            size = (rows - 1) * placed.pitch + placed.width * placed.channels
+            assert self.heap.kind(placed.address, size) == "device", "a frame in uncached memory"
+            frame = Allocation("the frame", placed.address, view(placed.address, size), False)
+        binary = replace(binary, ptx=self._source(launch, binary))
+        run_binary(launch, binary, addresses, arrays, frame, self.rounding)
         self.sabotage(launch, addresses)
+
+    def _source(self, launch, binary):
+        """The PTX of this very cubin."""
+        digest = hashlib.sha256(binary.cubin).hexdigest()
+        if digest not in self._sources:
+            [compiled] = compile_kernels([(launch, SM)])
+            assert compiled.cubin == binary.cubin, f"no PTX is known for this {launch.kernel}"
+            self._sources[digest] = compiled.ptx
+        return self._sources[digest]
 
 
 def array_at(address, dtype, shape):

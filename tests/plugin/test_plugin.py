@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from edgebio.runtime.cuda import Device
 from tests.board.board import ROOT, need_headers, need_no_driver, open_board
 from tests.board.driver import Driver
 from tests.board.harness import Node
+from tests.ptx.launch import run_launches
 
 INPUTS = [("float16", (2, 8)), ("float32", (3,))]
 LAUNCH = Launch(
@@ -115,7 +117,8 @@ def test_each_node_survives_an_engine_and_a_capture(plugin, cs_vit_bundle, tmp_p
             staged.download()
             device.wait()
             values[names[-1]] = found = staged.arrays[names[-1]]
-            (expected,) = interpret([launch], [values[name] for name in step.input])
+            run = interpret if real else partial(run_launches, rounding="down")
+            (expected,) = run([launch], [values[name] for name in step.input])
             error = np.linalg.norm(found.astype("f4") - expected) / np.linalg.norm(
                 expected.astype("f4")
             )

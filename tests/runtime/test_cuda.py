@@ -62,8 +62,8 @@ def test_every_call_works_on_the_oldest_driver(driver, monkeypatch):
     binary = Binary(bytes(range(64)), "entry", 128, 100_000, 2)
     driver._kernels[binary.cubin] = launch, binary
 
-    def add_the_grid(launch, grid, addresses):
-        array_at(addresses[0], "int32", 4)[:3] += grid
+    def add_the_grid(launch, binary, addresses):
+        array_at(addresses[0], "int32", 4)[:3] += launch.grid
 
     monkeypatch.setattr(driver, "_run", add_the_grid)
     with closing(cuda.Device(gpu)) as device, device:
@@ -77,6 +77,9 @@ def test_every_call_works_on_the_oldest_driver(driver, monkeypatch):
             __cuda_array_interface__ = {"data": (staging.address, False)}
 
         assert device.borrow(Array) == staging.address
+        assert device.is_pinned(staging.host.ctypes.data) and not device.is_pinned(staging.address)
+        device.set_spinning(True)
+        assert driver.flags == 1
         assert device.time([lambda: device.launch(graph)], [device.event(), device.event()]) == [1]
         assert staging.host.view(np.int32).tolist() == [3, 2, 1, 0]
     used = set(re.findall(r"cu\.(cu\w+)", SOURCE))

@@ -89,12 +89,14 @@ def test_a_frame_gets_the_cpus_embedding(rig, layout):
 def test_a_face_too_large_for_the_pinned_buffer(rig, monkeypatch):
     from edgebio.runtime import frames
 
-    if rig.driver:  # The interpreter would take minutes over a real one.
+    if rig.driver:  # A real one would take minutes on a CPU.
         monkeypatch.setattr(frames, "PINNED_BYTES", 0)
     assert agree(rig, *(face(2) if rig.driver else face(2, 6000, 6000)))
 
 
-def test_a_cuda_frame_is_read_in_place_after_its_stream(rig):
+@pytest.mark.parametrize("memory", ["device", "pinned"])
+def test_a_cuda_frame_is_read_after_its_stream(rig, memory):
+    """The pretend GPU refuses to read pinned memory in place, which a Jetson would not cache."""
     frame, eyes = face(3)
     pitched = np.pad(frame.pixels.reshape(240, -1), ((0, 0), (0, 64)))
     with closing(Device(require_gpu())) as camera:
@@ -103,7 +105,8 @@ def test_a_cuda_frame_is_read_in_place_after_its_stream(rig):
             with camera:
                 host, _ = camera.pin(pitched.size)
                 host[:] = pitched.ravel()
-                address = camera.allocate(pitched.size)
+                size = pitched.size
+                address = camera.allocate(size) if memory == "device" else camera.pin(size)[1]
                 camera.copy(address, host.ctypes.data, pitched.size)  # Nobody waits for it.
             interface = {"shape": (240, 320, 3), "typestr": "|u1", "strides": (1024, 3, 1)}
             interface |= {"data": (address, False), "version": 3, "stream": camera.stream}
@@ -128,8 +131,8 @@ def test_a_frame_is_one_launch_and_only_the_face_is_copied(rig, driver):
     driver.copied = 0
     rig.gpu.backend.embed(Face(frame, eyes))
     once = "cuCtxPushCurrent", "cuGraphLaunch", "cuStreamSynchronize", "cuCtxPopCurrent"
-    assert driver.calls == Counter(once, cuMemcpyAsync=int(not driver.integrated))
-    assert driver.copied < (200 if driver.integrated else frame.pixels.size / 50)
+    assert driver.calls == Counter(once, cuMemcpyAsync=1)
+    assert driver.copied < frame.pixels.size / 50
 
 
 def test_every_network_matches_its_reference(rig):

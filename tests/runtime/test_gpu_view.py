@@ -7,12 +7,15 @@ import cv2
 import numpy as np
 import pytest
 
-from edgebio import AcquisitionError, Door, Frame, Pipeline
+from edgebio import AcquisitionError, CheckError, Door, Frame, Pipeline
+from edgebio.access.arrivals import Arrivals
 from edgebio.hardware.gpu import require_gpu
+from edgebio.kernels.view import SHRINK
 from edgebio.runtime.cuda import Device
 from edgebio.vision.face import Face
 from edgebio.vision.view import View
 from tests.board.board import open_board
+from tests.board.driver import array_at
 
 
 @pytest.fixture(scope="module", params=["pretend", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -67,6 +70,7 @@ def test_each_reading_of_a_frame_is_the_hosts(rig, speakers, format, in_cuda):
         assert look[1:3] == pytest.approx(reference[1:3], abs=1)
         assert look.sharpness == pytest.approx(reference.sharpness, abs=0.005)
         assert cv2.absdiff(view.scene, host.scene).mean() < (2 if format == "nv12" else 0.3)
+        assert np.abs(view.thumbnail(part, 24) - host.thumbnail(part, 24)).mean() < 0.7
         face = Face(view.frame, exact, expected.box, expected.score, expected.landmarks)
         assert rig.gpu.embed_face(face) @ rig.cpu.embed_face(face._replace(frame=frame)) > 0.998
 
@@ -77,6 +81,7 @@ def test_a_door_decides_on_cuda_frames_and_never_downloads_one(rig, speakers, tm
         door.enroll("Ada", known[:5])
         expected = door.verify("Ada", known[10:13])
     frames = [rig.to_cuda(Frame.of(image)) for image in (*known[10:13], stranger[0])]
+    rig.gpu.locate(known[0])  # The first frame of its size brings a self-test.
     if rig.driver:
         rig.driver.downloaded = 0
     with Door.open(rig.gpu, tmp_path / "people.db") as door:
@@ -85,6 +90,30 @@ def test_a_door_decides_on_cuda_frames_and_never_downloads_one(rig, speakers, tm
         assert door.verify("Ada", frames[3]).reason == "no match"
     # Four frames would be 1.2 MB.
     assert not rig.driver or rig.driver.downloaded < 4 * 45_000
+
+
+@pytest.mark.parametrize("moving", [True, False])
+def test_arrivals_take_cuda_frames_and_see_whether_they_move(rig, speakers, tmp_path, moving):
+    clip = speakers[0][10:16] if moving else speakers[0][10:11] * 6
+    frames = [rig.to_cuda(Frame.of(image)) for image in clip]
+    with Door.open(rig.cpu, tmp_path / "people.db") as door:
+        door.enroll("Ada", speakers[0][:5])
+    with Door.open(rig.gpu, tmp_path / "people.db", liveness=False) as door:
+        arrivals = Arrivals(door)
+        decisions = [arrivals.add(frame, index / 2) for index, frame in enumerate(frames)]
+    [decision] = [each for each in decisions if each is not None]
+    assert decision.reason == ("match" if moving else "no camera")
+
+
+def test_a_kernel_that_is_wrong_at_one_frame_size_fails_there_each_time(rig, speakers, monkeypatch):
+    def dim(launch, addresses):
+        if launch == SHRINK:
+            array_at(addresses[1], "float32", launch.outputs[0].shape)[...] *= 0.97
+
+    monkeypatch.setattr(rig.driver or pytest.skip("spoils a kernel"), "sabotage", dim)
+    for _ in range(2):
+        with pytest.raises(CheckError, match=r"self-test failed.* a frame of 320x244"):
+            rig.gpu.locate(speakers[0][0][:244, :320])
 
 
 def test_liveness_is_the_cpus_and_a_reused_buffer_is_read_again(rig, speakers):

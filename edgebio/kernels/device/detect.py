@@ -13,44 +13,56 @@ FULL_VOTE = tl.constexpr(detect.FULL_VOTE)
 
 
 @triton.jit
-def _share(
-    place: tl.tensor, tap: tl.tensor, step: tl.tensor, size: tl.tensor
+def _first_pixel(
+    place: tl.tensor, size: tl.tensor, shrunk: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """One of the source pixels under an output pixel, along one axis, and how much of it is."""
-    start = place * step
-    pixel = tl.floor(start) + tap
-    covered = tl.minimum(start + step, pixel + 1) - tl.maximum(start, pixel)
-    return tl.minimum(pixel.to(tl.int32), size - 1), tl.maximum(covered, 0.0)
+    """The source pixel in which an output pixel starts along one axis, and how far into it.
+
+    A source pixel is `shrunk` long and an output pixel `size`, so that every edge is a whole
+    number. A GPU's quick division would put some of them in the pixel before.
+    """
+    pixel = place * size // shrunk
+    return pixel, (place * size - pixel * shrunk).to(tl.float32)
 
 
 @triton.jit
-def shrink(
+def _covered(start: tl.tensor, tap: tl.tensor, size: tl.tensor, shrunk: tl.tensor) -> tl.tensor:
+    """The length that an output pixel covers of the source pixel `tap` places after its first."""
+    end = tl.minimum(start + size, (tap + 1) * shrunk)
+    return tl.maximum(end - tl.maximum(start, tap * shrunk), 0.0)
+
+
+@triton.jit
+def shrink_by_area(
     parameters: tl.tensor, blob: tl.tensor, SIDE: tl.constexpr, PIXELS: tl.constexpr
 ) -> None:
     """Each pixel is the mean of the area that it covers, as in OpenCV's `INTER_AREA`."""
     frame, pitch, height, channels = frame_of(parameters)
     width, sizes = tl.load(parameters + 5), parameters + FRAME_WORDS
     rows, columns, taps_across = tl.load(sizes), tl.load(sizes + 1), tl.load(sizes + 3)
-    down, across = height.to(tl.float32) / rows, width.to(tl.float32) / columns
     # As in `preprocess._pixels`: neighbouring threads read neighbouring pixels.
     index = (
         tl.multiple_of(tl.max_contiguous(tl.arange(0, PIXELS), 1), 1) + tl.program_id(0) * PIXELS
     )
     row, column = index // SIDE, index % SIDE
     inside = (row < rows) & (column < columns)
+    top, start_down = _first_pixel(row, height, rows)
+    left, start_across = _first_pixel(column, width, columns)
     next_colour = tl.minimum(channels - 1, 1)
     blue = tl.zeros((PIXELS,), tl.float32)
     green, red = blue, blue
     tap = tl.where(tl.program_id(0) * PIXELS < rows * SIDE, tl.load(sizes + 2) * taps_across, 0)
     while tap > 0:
         tap -= 1
-        y, tall = _share(row, tap // taps_across, down, height)
-        x, wide = _share(column, tap % taps_across, across, width)
-        pixel, area = frame + y * pitch + x * channels, tall * wide
+        down, across = tap // taps_across, tap % taps_across
+        y, x = tl.minimum(top + down, height - 1), tl.minimum(left + across, width - 1)
+        pixel = frame + y * pitch + x * channels
+        area = _covered(start_down, down, height, rows)
+        area *= _covered(start_across, across, width, columns)
         blue += area * tl.load(pixel, inside, other=0).to(tl.float32)
         green += area * tl.load(pixel + next_colour, inside, other=0).to(tl.float32)
         red += area * tl.load(pixel + 2 * next_colour, inside, other=0).to(tl.float32)
-    scale = 1 / (down * across)
+    scale = 1 / (height.to(tl.float32) * width)
     tl.store(blob + index, tl.floor(blue * scale + 0.5))
     tl.store(blob + SIDE * SIDE + index, tl.floor(green * scale + 0.5))
     tl.store(blob + 2 * SIDE * SIDE + index, tl.floor(red * scale + 0.5))
@@ -97,7 +109,10 @@ def decode(
     ANCHORS: tl.constexpr,
     MOST: tl.constexpr,
 ) -> None:
-    """Rows of 16 values: first the count of faces, and then each face. One program does all."""
+    """Rows of 16 values: first the count of faces, and then each face. One program does all.
+
+    The count is NaN if any score, or the box of an anchor that votes, is not finite.
+    """
     FINE: tl.constexpr = (SIDE // 8) * (SIDE // 8)
     index = tl.arange(0, ANCHORS)
     stride = tl.where(index < FINE, 8, tl.where(index < FINE * 5 // 4, 16, 32))
@@ -117,6 +132,7 @@ def decode(
         cell_y + _head(bbox_8, bbox_16, bbox_32, stride, 4 * anchor + 1, votes)
     ) * stride - height / 2
 
+    broken = tl.sum(squared + left + top) * 0.0
     waiting, count = score, 0
     best_score = tl.max(waiting)
     while (best_score > MIN_SCORE) & (count < MOST):
@@ -142,4 +158,4 @@ def decode(
             tl.store(face + 5 + value, _of(weight * place * stride, voters))
         waiting = tl.where(voters | best, 0.0, waiting)
         best_score = tl.max(waiting)
-    tl.store(faces, count)
+    tl.store(faces, count + broken)

@@ -26,6 +26,12 @@ def _tap(
 
 
 @triton.jit
+def _rectify(values: tl.tensor) -> tl.tensor:
+    """A GPU's plain maximum would turn NaN into zero."""
+    return tl.maximum(values, 0.0, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
 def _convolve(
     plane: tl.tensor,
     weights: tl.tensor,
@@ -43,7 +49,7 @@ def _convolve(
         x = tl.load(plane + source * DEPTH + given[None, :], inside, other=0.0)
         weight = tl.load(weights + (tap * CHANNELS + given[:, None]) * CHANNELS + made)
         total = tl.dot(x, weight, total)
-    return tl.maximum(total + tl.load(bias + made), 0.0)
+    return _rectify(total + tl.load(bias + made))
 
 
 @triton.jit
@@ -71,9 +77,7 @@ def peaks(
         inside &= half[None, :] < 9
         x = tl.where(inside, (tl.load(patch + source, inside, other=0.0) - mean) * gain, 0.0)
         wide = tl.dot(x.to(tl.float16), first) + tl.load(vectors + half[None, :])
-        tl.store(
-            plane + (start + position) * (CHANNELS // 2) + half[None, :], tl.maximum(wide, 0.0)
-        )
+        tl.store(plane + (start + position) * (CHANNELS // 2) + half[None, :], _rectify(wide))
     tl.debug_barrier()
 
     channel = tl.arange(0, CHANNELS)[None, :]
@@ -85,7 +89,8 @@ def peaks(
         bias = vectors + layer * CHANNELS
         features = _convolve(own, weights + layer * LAYER, bias, CELLS, CHANNELS, layer - 1)
     logits = tl.sum(features * tl.load(vectors + 5 * CHANNELS + channel), 1)
-    logits = tl.clamp(logits + tl.load(vectors + 6 * CHANNELS), -LOGIT_LIMIT, LOGIT_LIMIT)
+    logits += tl.load(vectors + 6 * CHANNELS)
+    logits = tl.clamp(logits, -LOGIT_LIMIT, LOGIT_LIMIT, propagate_nan=tl.PropagateNan.ALL)
 
     cell = tl.arange(0, AREA)
     row, column = cell // CELLS, cell % CELLS
