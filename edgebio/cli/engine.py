@@ -60,8 +60,9 @@ def build_engine(
     if as_json:
         print_json(report)
         return
+    waiting = " with the host spinning" if engine.spin else ""
     outcome = (
-        f"passed its self-test on {engine.target.gpu}, {engine.latency_ms:.3f} ms"
+        f"passed its self-test on {engine.target.gpu}, {engine.latency_ms:.3f} ms{waiting}"
         if engine.verified
         else "built, not run"
     )

@@ -93,7 +93,8 @@ def _show_checks(diagnosis: "Diagnosis") -> None:
 def _show_forms(forms: list[dict[str, Any]]) -> None:
     for form in forms:
         timings = (
-            f"{name} {found['latency_ms']:.3f} ms, off by {found['error']:.2g}"
+            f"{name} {found['default_ms']:.3f} ms, or {found['spinning_ms']:.3f} spinning, "
+            f"off by {found['error']:.2g}"
             for name, found in form["networks"].items()
         )
         name = f"{form['precision']} {form['attention']}"

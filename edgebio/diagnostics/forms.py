@@ -9,8 +9,10 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Literal
 
+import numpy as np
+
 from edgebio.bundle.folder import MANIFEST, Bundle
-from edgebio.bundle.manifest import MODEL, Attention, Graph, Precision
+from edgebio.bundle.manifest import DETECTOR, MODEL, Attention, Graph, Precision
 from edgebio.bundle.selftest import LOOSEST, self_test
 from edgebio.child import isolated
 from edgebio.engine.build import NO_PLUGINS_IN_RTX, Builder, open_builder
@@ -21,7 +23,11 @@ from edgebio.engine.record import Engine
 from edgebio.errors import EdgebioError
 from edgebio.files import cache_folder
 from edgebio.progress import log
-from edgebio.runtime.engine_check import check_engine, median_ms
+from edgebio.runtime.engine_check import check_engine, time_network
+from edgebio.vision.detect import opencv_network
+from edgebio.vision.frame import Frame
+
+_CAMERA_SIZES = (480, 640), (720, 1280), (1080, 1920)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,9 @@ class Measured:
     error: float
     tolerance: float
     latency_ms: float
+    """With the better way of waiting, which is one of the next two."""
+    default_ms: float
+    spinning_ms: float
 
 
 @dataclass(frozen=True)
@@ -89,13 +98,15 @@ def _measure(bundle: Bundle, engine: Engine) -> dict[str, Measured]:
     """Runs in a child, since a faulty kernel ruins its process. Opening checks the crop kernels."""
     from edgebio.runtime.tensorrt import open_engine
 
+    measured = {}
     with closing(open_engine(bundle, engine)) as backend:
-        return {
-            name: Measured(
-                graph.precision,
-                self_test(bundle, name, partial(backend.run, name), graph.tolerance),
-                min(graph.tolerance, LOOSEST),
-                median_ms(backend, bundle, name),
-            )
-            for name, graph in graphs_for(bundle, engine.precision, engine.attention).items()
-        }
+        for size in _CAMERA_SIZES if DETECTOR in bundle.manifest.networks else ():
+            # The first search in a frame of each size tests the kernels at that size.
+            with backend.view(Frame.of(np.zeros(size, np.uint8)), opencv_network()) as view:
+                view.detect()
+        for name, graph in graphs_for(bundle, engine.precision, engine.attention).items():
+            error = self_test(bundle, name, partial(backend.run, name), graph.tolerance)
+            timing = time_network(backend, bundle, name)
+            tolerance = min(graph.tolerance, LOOSEST)
+            measured[name] = Measured(graph.precision, error, tolerance, timing.latency_ms, *timing)
+    return measured

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -20,8 +20,8 @@ from edgebio.files import locked
 from edgebio.plugin.build import build_plugin
 from edgebio.progress import log
 
-Check = Callable[[Bundle, Engine], float]
-"""Loads and self-tests an engine, and returns the main network's milliseconds."""
+Check = Callable[[Bundle, Engine], Engine]
+"""Loads and self-tests an engine, and returns it with its latency and its way of waiting."""
 
 NO_PLUGINS_IN_RTX = "TensorRT-RTX cannot run plugins"
 
@@ -34,6 +34,7 @@ def describe(bundle: Bundle, engine: Engine) -> dict[str, Any]:
         "attention": engine.attention,
         "verified": engine.verified,
         "latency_ms": engine.latency_ms,
+        "spin": engine.spin,
         "bundle": bundle.root,
         "plugin": engine.plugin and cache.stored_path(bundle, engine.plugin),
         "networks": {name: cache.engine_path(bundle, engine, name) for name in engine.parts},
@@ -84,16 +85,30 @@ class Builder:
             raise MissingError(f"{NO_PLUGINS_IN_RTX}. Use --attention portable, or TensorRT")
         if self._recipe.attention != "auto":
             return self._build(precision, self._recipe.attention)
-        portable = self._build(precision, "portable")
         if not self._bundle.find_graph(MODEL, precision, "plugin"):
-            return portable
+            return self._build(precision, "portable")
         if rtx:
+            portable = self._build(precision, "portable")
             return _noting(portable, f"Skipped the plugin: {NO_PLUGINS_IN_RTX}")
-        try:
-            plugin = self._build(precision, "plugin")
-        except (EdgebioError, OSError) as error:
-            return _noting(portable, f"Kept the portable engine, as the plugin failed: {error}")
-        faster, slower = sorted((portable, plugin), key=lambda engine: engine.latency_ms or 0)
+        return self._better_of_both(precision)
+
+    def _better_of_both(self, precision: Precision) -> Engine:
+        """The faster attention's engine. Either serves alone if the other fails."""
+        built, failures = [], {}
+        for attention in get_args(Attention):
+            try:
+                built.append(self._build(precision, attention))
+            except (EdgebioError, OSError) as error:
+                log.info("The %s engine failed: %s", attention, error)
+                failures[attention] = error
+        if not built:
+            raise failures["portable"]
+        if failures:
+            [kept], [(failed, cause)] = built, failures.items()
+            return _noting(
+                kept, f"Kept the {kept.attention} engine; the {failed} one failed: {cause}"
+            )
+        faster, slower = sorted(built, key=lambda engine: engine.latency_ms or 0)
         return _noting(
             replace(faster, spares=(slower.parts[MODEL],)),
             f"Kept the {faster.attention} engine: {faster.latency_ms:.3f} ms, "
@@ -145,8 +160,7 @@ class Builder:
             return engine
         log.info("Checking the %s engine against the reference outputs", attention)
         # A faulty kernel ruins its process's CUDA context, and the other engine with it.
-        latency_ms = isolated(f"the {attention} engine", self._check, self._bundle, engine)
-        return replace(engine, latency_ms=latency_ms)
+        return isolated(f"the {attention} engine", self._check, self._bundle, engine)
 
 
 def _noting(engine: Engine, note: str) -> Engine:

@@ -14,7 +14,7 @@ import msgspec
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Graph
 from edgebio.engine.cache import is_intact, store, stored_path
-from edgebio.engine.library import load_plugin, new_logger, require_tensorrt
+from edgebio.engine.library import load_plugin, process_logger, require_tensorrt
 from edgebio.engine.recipe import BuildRecipe
 from edgebio.engine.record import Part, Stored, Target
 from edgebio.errors import CheckError
@@ -66,8 +66,7 @@ class _Compiler:
     def __init__(self, recipe: BuildRecipe, target: Target) -> None:
         self.trt = require_tensorrt().module
         self._recipe = recipe
-        self._errors: list[str] = []
-        self._logger = new_logger(self.trt, self._errors)
+        self._logger = process_logger(self.trt)
         self._builder = self.trt.Builder(self._logger)
         # Timings belong to the board and not the bundle, so a retrained model builds quickly too.
         board = hashlib.sha256(msgspec.json.encode(target)).hexdigest()[:16]
@@ -75,7 +74,7 @@ class _Compiler:
 
     def compile(self, model: bytes, label: str, *, exact: bool) -> bytes:
         trt = self.trt
-        self._errors.clear()
+        self._logger.take_error()
         network = self._builder.create_network(
             1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         )
@@ -100,7 +99,7 @@ class _Compiler:
         return bytes(engine)
 
     def _cause(self) -> str:
-        return self._errors[0] if self._errors else "it gave no reason"
+        return self._logger.take_error() or "it gave no reason"
 
 
 def _attach_timings(config: Any, path: Path) -> Any:

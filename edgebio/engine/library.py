@@ -1,6 +1,7 @@
 """Find TensorRT, or TensorRT-RTX in its place, and say what engines it makes here."""
 
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -70,13 +71,24 @@ def this_target() -> Target:
     return Target(library.name, library.version, gpu.name, gpu.sm, gpu.sm_count)
 
 
-def new_logger(trt: Any, errors: list[str]) -> Any:
-    """A TensorRT logger that appends errors to `errors`, each as one line."""
+@cache
+def process_logger(trt: Any) -> Any:
+    """The one logger for every runtime and builder. Its `take_error` says why a call failed.
+
+    TensorRT keeps the first logger that it is given, and calls it after its owner is gone.
+    """
 
     class Logger(trt.ILogger):
+        _error = ""
+
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
-                errors.append(" ".join(message.split()))
+                self._error = self._error or " ".join(message.split())
+
+        def take_error(self) -> str:
+            """The first error since the last call, as one line; empty if there was none."""
+            error, self._error = self._error, ""
+            return error
 
     return Logger()
 

@@ -49,6 +49,8 @@ class Engine(Record, frozen=True):
     plugin: Stored | None = None
     latency_ms: float | None = None
     """The main network's median time on the board; None if it was built and not run."""
+    spin: bool = False
+    """Whether to spin while the GPU works, which was the faster way to wait on this board."""
     gate: GateResult | None = None
     """The accuracy gate, as run through these very files."""
     preferred: bool = False

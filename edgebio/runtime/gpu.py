@@ -84,6 +84,10 @@ class GpuBackend:
                 self._view = outer
                 self._frames.hold(None)
 
+    def set_spinning(self, spinning: bool) -> None:
+        """See `Device.set_spinning`."""
+        self._device.set_spinning(spinning)
+
     def close(self) -> None:
         self._close()
 

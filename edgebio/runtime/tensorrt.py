@@ -7,7 +7,7 @@ import numpy as np
 
 from edgebio.bundle.folder import Bundle
 from edgebio.engine import cache
-from edgebio.engine.library import load_plugin, new_logger, require_tensorrt
+from edgebio.engine.library import load_plugin, process_logger, require_tensorrt
 from edgebio.engine.record import Engine
 from edgebio.errors import CheckError
 from edgebio.hardware.gpu import require_gpu
@@ -25,6 +25,8 @@ def open_engine(bundle: Bundle, engine: Engine, device: Device | None = None) ->
     if engine.plugin:
         load_plugin(trt, cache.stored_path(bundle, engine.plugin))
     device = device or Device(require_gpu())
+    if engine.spin:
+        device.set_spinning(True)
     return GpuBackend(bundle, graphs, device, _TensorRT(trt, bundle, engine, device))
 
 
@@ -36,14 +38,15 @@ class _TensorRT:
         self._bundle = bundle
         self._engine = engine
         self._device = device
-        self._errors: list[str] = []
+        self._logger = process_logger(trt)
 
     def bind(self, network: str, addresses: Mapping[str, int]) -> Step:
         trt, stream = self._trt, self._device.stream
         # The bindings keep each object's parent alive, so this list decides when they all go.
         contexts: list[Any] = []
         self._device.on_close(contexts.clear)
-        runtime = trt.Runtime(new_logger(trt, self._errors))
+        runtime = trt.Runtime(self._logger)
+        self._logger.take_error()
         path = cache.engine_path(self._bundle, self._engine, network)
         loaded = runtime.deserialize_cuda_engine(path.read_bytes())
         contexts.append(None if loaded is None else loaded.create_execution_context())
@@ -73,6 +76,5 @@ class _TensorRT:
         return self._device.capture(step)
 
     def _failure(self, what: str, advice: str = "") -> CheckError:
-        cause = f" ({self._errors[0]})" if self._errors else ""
-        self._errors.clear()
+        cause = f" ({error})" if (error := self._logger.take_error()) else ""
         return CheckError(f"TensorRT {what}{cause}{advice}")

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from edgebio.bundle.folder import Bundle
 from edgebio.engine import build as engine_build
@@ -46,6 +47,11 @@ def _has_driver():
         return False
 
 
+def timed_at(milliseconds):
+    """A check that runs nothing, and gives each engine `milliseconds(engine)` as its latency."""
+    return lambda bundle, engine: replace(engine, latency_ms=milliseconds(engine))
+
+
 class Board:
     """A copy of a bundle on a pretend GPU with a pretend TensorRT, here and in child processes."""
 
@@ -75,7 +81,7 @@ class Board:
         """Spare the child processes and the self-test, where a test is about something else."""
         patch = patch or self._patch
         patch.setattr(engine_build, "isolated", lambda _, function, *given: function(*given))
-        patch.setattr(export_engine, "check_engine", lambda bundle, engine: 1.0)
+        patch.setattr(export_engine, "check_engine", timed_at(lambda engine: 1.0))
 
     def pretend_torch(self):
         """CPU tensors in place of CUDA ones, with PyTorch's work queued on the pretend stream.
@@ -150,4 +156,6 @@ def open_board(source, folder, **gpu):
             if pretend.retained:
                 gc.collect()
             sys.modules.pop("tensorrt", None)
+            # A test that a fault has ended shows this, with its cause.
+            sys.stderr.writelines(f"{fault}\n" for fault in pretend.faults)
     assert not pretend.faults

@@ -10,7 +10,7 @@ from edgebio.calibration.calibrate import calibrate
 from edgebio.engine.cache import list_engines
 from edgebio.engine.recipe import BuildRecipe
 from edgebio.errors import CheckError, MissingError
-from tests.board.board import need_no_driver, open_board
+from tests.board.board import need_no_driver, open_board, timed_at
 from tests.graph.precision_models import feeds, foreign_bundle, perceptron
 
 LATENCY_MS = {"fp32": 3.0, "fp16": 2.0, "int8": 1.0}
@@ -34,7 +34,7 @@ def board(tmp_path, monkeypatch):
 
     with open_board(bundle.root, tmp_path) as board, monkeypatch.context() as patch:
         board.build_here(patch)
-        patch.setattr(gated, "check_engine", lambda _, engine: LATENCY_MS[engine.precision])
+        patch.setattr(gated, "check_engine", timed_at(lambda e: LATENCY_MS[e.precision]))
         patch.setattr(gate_engine, "open_engine", open_engine)
         board.broken = set()
         board.build = lambda wanted: gate_engine.build_gated(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from edgebio import CheckError, InputError, MissingError
+from edgebio import CheckError, InputError, MissingError, Pipeline
 from edgebio.bundle.folder import Bundle
 from edgebio.engine import build, cache
 from edgebio.engine.build import open_builder
@@ -19,9 +19,12 @@ from edgebio.engine.recipe import BuildRecipe
 from edgebio.export import engine as export_engine
 from edgebio.export.engine import build_engine
 from edgebio.files import locked
-from tests.board.board import need_headers, open_board
+from edgebio.runtime import engine_check
+from tests.board.board import need_headers, open_board, timed_at
 
 PORTABLE = BuildRecipe(attention="portable")
+SPIN, SLEEP = 1, 4
+"""`CU_CTX_SCHED_SPIN` and `CU_CTX_SCHED_BLOCKING_SYNC`, from cuda.h."""
 
 
 @pytest.fixture
@@ -59,7 +62,7 @@ def test_auto_keeps_the_faster_and_builds_nothing_twice(board, monkeypatch, fast
     need_headers()
     board.build_here()
     monkeypatch.setattr(
-        export_engine, "check_engine", lambda _, engine: 2 - (engine.attention == faster)
+        export_engine, "check_engine", timed_at(lambda engine: 2 - (engine.attention == faster))
     )
     engine = build_engine(board.bundle)
     assert engine.attention == faster and "1.000 ms, against 2.000 ms" in engine.notes[0]
@@ -70,14 +73,49 @@ def test_auto_keeps_the_faster_and_builds_nothing_twice(board, monkeypatch, fast
 def test_auto_keeps_the_portable_engine_when_the_plugin_crashes_the_builder(board, monkeypatch):
     need_headers()
     board.set(fault="plugin aborts")
-    isolated = build.isolated
+    isolated, check = build.isolated, timed_at(lambda engine: 1.0)
     monkeypatch.setattr(
-        build, "isolated", lambda what, *job: isolated(what, *job) if "builder" in what else 1.0
+        build,
+        "isolated",
+        lambda what, *job: isolated(what, *job) if "builder" in what else check(*job[1:]),
     )
     engine = build_engine(board.bundle)
     assert engine.attention == "portable"
     assert "builder crashed (Aborted): terminate called" in engine.notes[0]
     assert len(files(board.bundle)) == 2
+
+
+def test_auto_keeps_the_plugin_engine_when_the_portable_one_fails(board):
+    need_headers()
+    board.build_here()
+    board.set(fault="refuses convolutions")
+    engine = build_engine(board.bundle)
+    assert serving(board.bundle) == engine and engine.attention == "plugin"
+    assert "the portable one failed: TensorRT cannot build" in engine.notes[0]
+    board.set(fault="refuses")
+    with pytest.raises(CheckError, match=r"cannot build model \(fp32, portable\)"):
+        build_engine(board.bundle, BuildRecipe("fp32"))
+
+
+@pytest.mark.parametrize(("waking_ms", "spin"), [(0.5, True), (0.01, False)])
+def test_a_door_spins_if_that_was_faster_on_its_board(board, monkeypatch, waking_ms, spin):
+    """The clock moves only in waits: by a millisecond of work, and by a wake-up if it slept."""
+    gpu, clock = board.driver, [0.0]
+
+    def wait(stream):
+        gpu._flush(stream)
+        clock[0] += (1 + waking_ms * (gpu.flags != SPIN)) / 1e3
+
+    monkeypatch.setattr(gpu, "cuStreamSynchronize", wait)
+    monkeypatch.setattr(engine_check, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(engine_check, "_SECONDS", 0.005)
+    monkeypatch.setattr(build, "isolated", lambda _, function, *given: function(*given))
+    engine = build_engine(board.bundle, PORTABLE)
+    assert (engine.spin, engine.latency_ms) == (spin, pytest.approx(1 if spin else 1.01))
+    for before, after in (0, SPIN * spin), (SLEEP, SLEEP):
+        gpu.flags = before
+        Pipeline.load(board.bundle).close()
+        assert gpu.flags == after
 
 
 def test_auto_keeps_the_portable_engine_without_a_compiler(board, monkeypatch):

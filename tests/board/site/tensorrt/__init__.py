@@ -135,7 +135,7 @@ class Builder:
         if _plugins and _fails("plugin aborts"):
             os.write(1, b"terminate called\n")
             os.abort()
-        if _fails("refuses"):
+        if _fails("refuses") or (_fails("refuses convolutions") and b"\x04Conv" in network[0]):
             self._logger.log(ILogger.Severity.ERROR, "no\nimplementation")
             return None
         assert config.progress_monitor.step_complete("Building", 0)
