@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,7 +11,8 @@ STEPS = 400
 
 
 def edgebio(*arguments):
-    subprocess.run([sys.executable, "-m", "edgebio", *map(str, arguments)], check=True)
+    command = [sys.executable, "-m", "edgebio", *map(str, arguments)]
+    subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
 
 
 def split_people(data, out):
@@ -23,13 +25,16 @@ def split_people(data, out):
     return halves
 
 
-def make(out, data, scratch):
+def make_cs_vit(out, data, scratch):
     known, unseen = split_people(data, scratch)
     (recipe := scratch / "brief.toml").write_text(f"[classifier]\nsteps = {STEPS}\n")
     edgebio("train", "cs-vit", known, "--recipe", recipe, "--out", scratch / "run")
     edgebio("export", scratch / "run", "--out", out / "cs-vit")
     edgebio("evaluate", out / "cs-vit", unseen, "--set-threshold", "--false-match-rate", 0.002)
     edgebio("calibrate", out / "cs-vit", unseen)
+
+
+def make_sface(out, data):
     edgebio("export", "sface", "--out", out / "sface")
     edgebio("calibrate", out / "sface", data / "orl")
 
@@ -38,5 +43,7 @@ if __name__ == "__main__":
     shared = Path(os.environ["EDGEBIO_TEST_DATA"]).resolve()
     os.environ["EDGEBIO_MODELS"] = str(shared / "models")
     os.environ["EDGEBIO_DETECTOR"] = str(shared / "yunet/face_detection_yunet_2023mar.onnx")
-    with TemporaryDirectory() as folder:
-        make(Path(sys.argv[1]), shared, Path(folder))
+    with TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        sface = pool.submit(make_sface, Path(sys.argv[1]), shared)
+        make_cs_vit(Path(sys.argv[1]), shared, Path(folder))
+        sface.result()
