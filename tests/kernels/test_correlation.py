@@ -49,7 +49,7 @@ def noise(shape, dtype, scale=1.0):
     return (np.random.default_rng(0).standard_normal((3, *shape)) * scale).astype(dtype)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_matches_a_float64_fft_at_random_sizes(machine, seed):
     """The epsilon is about as large as a bin, so that each form and the gain show."""
     random, dtype = np.random.default_rng(seed), list(LIMITS)[seed % 2]

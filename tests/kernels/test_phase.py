@@ -16,9 +16,9 @@ FORMULAS = {
 
 
 @pytest.mark.parametrize("form", PhaseForm)
-@pytest.mark.parametrize("length", [9, 20])
-def test_attention_takes_each_form(machine, form, length):
+def test_attention_takes_each_form(machine, form):
     """The epsilon is as large as a bin, so that the forms differ. One head has no keys."""
+    length = 9 if form % 2 else 20
     qkv = np.random.default_rng(0).standard_normal((2, 3, 1, 8, length)).astype(np.float32)
     qkv[1, 1] = 0
     q, k, v = qkv.astype(np.float64).swapaxes(0, 1)

@@ -75,6 +75,14 @@ def exact(threads, step):
     _apply(threads, step, _EXACT[step.name])
 
 
+@instruction(r"((add|sub)(\.rn)?|fma\.rn)\.f32\.f16")
+def mixed_precision(threads, step):
+    """From SM 100. The last operand is FP32, and the others are widened to it."""
+    target, *halves, single = step.operands
+    values = [threads.read(each, "f16").astype(np.float32) for each in halves]
+    threads.write(target, _EXACT[step.name](*values, threads.read(single, "f32")))
+
+
 @instruction(r"(rcp|sqrt|rsqrt|ex2|lg2)\.approx(\.ftz)?\.f32")
 def approximate(threads, step):
     function = _APPROXIMATE[step.name]
