@@ -18,14 +18,14 @@ from edgebio.arrays import Array, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import AcquisitionError
 from edgebio.evaluation.metrics import Trials
+from edgebio.media.read import read_image
+from edgebio.media.samples import list_samples
+from edgebio.recognition.crops import crop_sample
 from edgebio.training.augment import DAMAGES, damage
 from edgebio.vision.detect import opencv_network
 from edgebio.vision.enhance import normalise
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.locate import find_face
-from edgebio.vision.read import read_image
-from edgebio.vision.samples import list_samples
-from edgebio.vision.stream import Cropper, Stream
 from edgebio.vision.view import View
 
 CLIPS, FRAMES, DAMAGED_SHARE, SEED = 10, 8, 0.5, 0
@@ -84,7 +84,7 @@ def pixels(bundle: Path, data: Path) -> None:
     )
     for index, sample in enumerate(samples):
         try:
-            crops = Stream(Cropper(settings, detector)).read(sample).embeddings[0]
+            crops = crop_sample(sample, settings, detector)[0]
         except AcquisitionError:
             continue
         finished = normalise(crops, settings)[:, settings.pad_rows :][:, : settings.height]

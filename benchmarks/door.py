@@ -17,8 +17,8 @@ from benchmarks.subjects import subject, synthetic_people
 from benchmarks.timing import Cost, Row, command_cost, race
 from edgebio.access.door import Door
 from edgebio.files import cache_folder
+from edgebio.media.samples import list_samples
 from edgebio.service.protocol import Status
-from edgebio.vision.samples import list_samples
 from edgebio.vision.synthetic import render
 from tests.access import kit
 

@@ -19,7 +19,7 @@ from edgebio.access.arrivals import Arrivals
 from edgebio.access.decision import Decision
 from edgebio.access.door import Door
 from edgebio.arrays import Array
-from edgebio.vision.read import read_video
+from edgebio.media.read import read_video
 
 RATE = 25
 """Frames a second, as in GRID."""

@@ -22,10 +22,10 @@ from edgebio.evaluation.attacks import measure_liveness
 from edgebio.evaluation.embed import embed_samples
 from edgebio.evaluation.metrics import Trials
 from edgebio.export.published import PUBLISHED
+from edgebio.media.samples import Sample, list_samples
 from edgebio.vision.cover import cover
 from edgebio.vision.detect import MIN_SCORE, detector_file, opencv_network
 from edgebio.vision.locate import find_face
-from edgebio.vision.samples import Sample, list_samples
 from edgebio.vision.view import View
 
 ENROLLED = 3

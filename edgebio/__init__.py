@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from edgebio.access.decision import Decision
     from edgebio.access.door import Door
     from edgebio.gallery.card import Card
-    from edgebio.runtime.pipeline import Pipeline
+    from edgebio.media.read import read_image
+    from edgebio.recognition.pipeline import Pipeline
     from edgebio.vision.enhance import enhance
     from edgebio.vision.frame import Eyes, Frame
-    from edgebio.vision.read import read_image
 
 # ONNX Runtime otherwise reports to Microsoft with a lasting device id. It reads this on import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -27,9 +27,9 @@ _HOMES = {
     "Door": "edgebio.access.door",
     "Eyes": "edgebio.vision.frame",
     "Frame": "edgebio.vision.frame",
-    "Pipeline": "edgebio.runtime.pipeline",
+    "Pipeline": "edgebio.recognition.pipeline",
     "enhance": "edgebio.vision.enhance",
-    "read_image": "edgebio.vision.read",
+    "read_image": "edgebio.media.read",
 }
 
 __all__ = [

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import cv2
 
-from edgebio.vision.read import read_video
+from edgebio.media.read import read_video
 from tests.access.kit import wait_for
 from tests.test_docs import FIRST_DOOR, ROOT, blocks
 

@@ -15,11 +15,11 @@ from torch import nn
 
 from edgebio.arrays import Array
 from edgebio.graph.edit import Builder
+from edgebio.media.eyes_csv import read_eyes_csv
+from edgebio.media.read import read_image
 from edgebio.progress import track
 from edgebio.vision.alignment import region_grid, resample
-from edgebio.vision.eyes_csv import read_eyes_csv
 from edgebio.vision.face_input import Region
-from edgebio.vision.read import read_image
 from edgebio.vision.refine import CELLS, NETWORK_FILE, PATCH, SPAN, standardise
 
 STEPS, BATCH = 3000, 48

@@ -21,8 +21,8 @@ from edgebio.evaluation.protocols import by_person, template
 from edgebio.evaluation.threshold import find_threshold
 from edgebio.export.model import export
 from edgebio.export.published import PUBLISHED, THRESHOLDS
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.samples import list_samples
+from edgebio.media.samples import list_samples
+from edgebio.recognition.pipeline import Pipeline
 
 VERIFY_RATE, LOWEST_RATE = 1e-4, 1e-5
 """Below the second, the few people whom LFW lists under two names decide the curve."""

@@ -9,10 +9,7 @@ from edgebio.access.decision import Decision
 from edgebio.access.door import Door
 from edgebio.access.presentation import PATIENCE, Presentation
 from edgebio.arrays import Floats, unit
-from edgebio.errors import EdgebioError, InputError
-
-MIN_FACE = 0.125
-"""Of the frame's shorter side. A smaller face is that of a passer-by, or of the next in line."""
+from edgebio.errors import EdgebioError
 
 MAX_TRIES = 3
 
@@ -21,12 +18,6 @@ _GAP = 0.5
 
 _PAUSE, _LONG_PAUSE = 1.0, 3.0
 """Seconds before another try, for someone whose look has changed and for someone whose has not."""
-
-
-def require_fraction(min_face: float) -> float:
-    if not 0 <= min_face < 1:
-        raise InputError("--min-face is a fraction of the frame's height, such as 0.125")
-    return min_face
 
 
 @dataclass
@@ -60,11 +51,11 @@ class Arrivals:
         door: Door,
         *,
         deliver: Callable[[Decision], Decision] | None = None,
-        min_face: float = MIN_FACE,
+        min_face: float | None = None,
     ) -> None:
-        """`deliver` is as for `Door.decide`."""
+        """`deliver` is as for `Door.decide`. `min_face` takes the place of the door's own."""
         self.door, self._deliver = door, deliver
-        self.attempt = door.attempt(min_face=require_fraction(min_face))
+        self.attempt = door.attempt(min_face=min_face)
         self.began = math.inf
         """When the first usable frame of the last decision was taken."""
         self._last_frame = self._empty_since = self._present_since = math.inf
@@ -81,8 +72,7 @@ class Arrivals:
             self._end_visit()
         self._last_frame, presentation = seconds, self._presentation
         presentation.add(frame, seconds)
-        failure = self.attempt.last_failure
-        if failure and failure.failure in ("no face", "too small"):
+        if self._is_nobody_there():
             self._empty_since = min(self._empty_since, seconds)
             return None
         self._empty_since, self._present_since = math.inf, min(self._present_since, seconds)
@@ -95,6 +85,13 @@ class Arrivals:
         decision = self._try(seconds) if comparable else self._explain()
         self._start_again()
         return decision
+
+    def _is_nobody_there(self) -> bool:
+        if not (failure := self.attempt.last_failure):
+            return False
+        if self.attempt.in_view is None:
+            return failure.failure != "several faces"
+        return failure.failure in ("no face", "too small")
 
     def _try(self, seconds: float) -> Decision | None:
         look = unit(self.attempt.embeddings.sum(axis=0))

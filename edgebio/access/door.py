@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -15,7 +16,7 @@ from edgebio.access.decision import DEFAULT_POLICY, Decision, DeniedError, Polic
 from edgebio.access.enroller import Enroller
 from edgebio.access.enrolment import Enrolment, SampleReader
 from edgebio.access.record import event_of, refused_before
-from edgebio.access.site_threshold import raised_by
+from edgebio.access.site_matcher import SiteMatcher
 from edgebio.arrays import Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
@@ -26,11 +27,12 @@ from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.person import Person, clean_name
 from edgebio.gallery.records import Records
 from edgebio.gallery.store import Gallery
-from edgebio.runtime.matcher import NO_MATCH
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.media.samples import open_sample
+from edgebio.recognition.acquire import MIN_FACE, Requirements
+from edgebio.recognition.matcher import NO_MATCH, Matcher
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.vision.frame import Eyes
 from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest
-from edgebio.vision.samples import open_sample
 
 Source = Any
 """A path (image, video or folder of frames), a frame, a list of frames, or an `Attempt`."""
@@ -52,12 +54,14 @@ class Door:
         allow_demo: bool = False,
         reader: str | None = None,
         region: RegionOfInterest = WHOLE_FRAME,
+        min_face: float = MIN_FACE,
     ) -> None:
         """The door closes its gallery, and leaves the pipeline to whoever loaded it."""
         self.allow_demo = allow_demo
         self.reader = reader
         """Names this door in the log."""
-        self.region = region
+        self.requirements = Requirements(region, min_face)
+        """Where a face must be, and how large, to count as being at this door."""
         self._owned = ExitStack()
         self.pipeline = pipeline
         self.gallery = gallery
@@ -65,7 +69,7 @@ class Door:
         self.liveness = liveness
         """Your own check, beside the bundle's networks; or False for neither."""
         with gallery.read() as records:
-            self._raised_by = raised_by(pipeline.bundle, records)
+            self._site = SiteMatcher(pipeline, records)
         self.index = TemplateIndex(pipeline.bundle.manifest.model_id, pipeline.dimensions)
 
     @classmethod
@@ -81,13 +85,16 @@ class Door:
         create: bool = True,
         reader: str | None = None,
         region: str | Sequence[float] | None = None,
+        min_face: float = MIN_FACE,
     ) -> "Door":
         """Load and self-test a bundle, and open a gallery, making it and its key if need be.
 
         With a `region` (left, top, width and height, in fractions of the frame), only the faces
-        whose centres lie in it count.
+        whose centres lie in it count. A face in a live frame must be `min_face` of the frame's
+        shorter side.
         """
         inside = WHOLE_FRAME if region is None else RegionOfInterest.of(region)
+        Requirements(inside, min_face)  # Refused before a gallery is made.
         reader = reader if reader is None else clean_name(reader)
         with ExitStack() as owned:
             if isinstance(bundle, Pipeline):
@@ -96,7 +103,7 @@ class Door:
                 pipeline = owned.enter_context(Pipeline.load(bundle))
             pipeline.bundle.require_faces()
             people = Gallery(gallery, key, pipeline.bundle.manifest.model_id, create=create)
-            door = cls(pipeline, people, policy, liveness, allow_demo, reader, inside)
+            door = cls(pipeline, people, policy, liveness, allow_demo, reader, inside, min_face)
             door._owned = owned.pop_all()
         return door
 
@@ -120,7 +127,7 @@ class Door:
         sources = [open_sample(Path(s)) if isinstance(s, str | PathLike) else s for s in samples]
         for source in sources:
             if isinstance(source, Attempt):
-                self._require_own(source)
+                self._require_own(source, enrolling=True)
         pending = self._samples(liveness).person(name, card, sources, eyes)
         self._enroller(replace, allow_lookalike, reinstate, False).admit([pending])
         if pending.error:
@@ -152,18 +159,31 @@ class Door:
         """Erase a person. Every open door on this gallery denies them from now on."""
         self.gallery.remove([name])
 
-    def attempt(self, *, liveness: bool = True, min_face: float = 0.0) -> Attempt:
+    def attempt(
+        self, *, liveness: bool = True, min_face: float | None = None, enrolling: bool = False
+    ) -> Attempt:
         """Start an attempt on live video: `add` frames, then pass it to `verify` or `identify`.
 
-        Without `liveness` it is for stored photographs, to which the region does not apply either.
+        For `enroll`, it must be `enrolling`. Without `liveness` it is for stored photographs, to
+        which the door's region and least face do not apply either.
         """
-        return Attempt(
-            self.pipeline,
-            self.liveness if liveness else False,
-            allow_demo=self.allow_demo,
-            raised_by=self._raised_by,
-            region=self.region if liveness else WHOLE_FRAME,
-            min_face=min_face,
+        placed = self.requirements if liveness else Requirements()
+        checks = self.liveness if liveness else False
+        requirements = replace(
+            placed,
+            min_face=placed.min_face if min_face is None else min_face,
+            enrolling=enrolling,
+            liveness=checks is not False,
+            synthetic_only=self.pipeline.bundle.manifest.synthetic and not self.allow_demo,
+        )
+        hook = checks if callable(checks) else None
+        return Attempt(self.pipeline, self._site.latest, requirements, hook)
+
+    @property
+    def checks_liveness(self) -> bool:
+        """Whether anything here tells a person from a photograph."""
+        return callable(self.liveness) or (
+            self.liveness is not False and bool(self.pipeline.liveness)
         )
 
     @property
@@ -196,10 +216,10 @@ class Door:
         In a search, the attempt is one of `tries` that share the false-positive rate.
         """
         self.pipeline.bundle.require_threshold()
-        self._require_own(attempt)
+        self._require_own(attempt, enrolling=False)
         frames, denial = np.empty(0, np.float32), None
         try:
-            track = attempt.finish(liveness=False)
+            track = attempt.finish()
             frames = track.embeddings
             if len(track):
                 attempt.require_live(track)
@@ -249,20 +269,20 @@ class Door:
         self.close()
 
     def _samples(self, liveness: bool) -> SampleReader:
-        return SampleReader(
-            self.pipeline.bundle,
-            partial(self.attempt, liveness=liveness),
-            liveness,
-            self._raised_by,
-        )
+        with self.gallery.read() as records:
+            still = self._site.current(records).thresholds.still
+        attempt = partial(self.attempt, liveness=liveness, enrolling=True)
+        return SampleReader(self.pipeline.bundle, attempt, liveness, still)
 
     def _enroller(self, replace: bool, lookalike: bool, reinstate: bool, folder: bool) -> Enroller:
-        parts = self.pipeline.bundle, self.gallery, self.index, self.policy
+        parts = self._site, self.gallery, self.index, self.policy
         return Enroller(*parts, replace, lookalike, reinstate, folder, self.reader)
 
-    def _require_own(self, attempt: Attempt) -> None:
+    def _require_own(self, attempt: Attempt, *, enrolling: bool) -> None:
         if attempt.bundle.manifest.model_id != self.index.model:
             raise InputError("this attempt was made with another model. Use this door's attempt()")
+        if attempt.requirements.enrolling != enrolling:
+            raise InputError(f"this takes an attempt from attempt(enrolling={enrolling})")
 
     def _attempted(self, probe: Source, eyes: Eyes | None) -> Attempt:
         return probe if isinstance(probe, Attempt) else self.attempt().load(probe, eyes)
@@ -282,10 +302,12 @@ class Door:
         claimed, person, counted, likeness = None, None, None, None
         try:
             with self.gallery.read() as records:
+                matcher = self._site.current(records)
                 if claim is None:
-                    stored = self.pipeline.bundle.require_threshold().raised(self._raised_by)
                     known = audit.refused_faces(self.index.model, self.policy.lockout_seconds)
-                    counted, likeness = refused_before(known, frames, stored.verify.threshold)
+                    counted, likeness = refused_before(
+                        known, frames, matcher.still.verify.threshold
+                    )
                 elif person := records.find(claim):
                     claimed = counted = person.serial
                 else:
@@ -294,7 +316,7 @@ class Door:
                 if counted and (wait := audit.wait(counted, *rules)):
                     raise DeniedError("locked out", f"try again in {math.ceil(wait)} s")
                 if denial is None:
-                    decision, person = self._compare(records, person, frames, tries)
+                    decision, person = self._compare(records, matcher, person, frames, tries)
                 else:
                     decision = denial
         except DeniedError as error:
@@ -313,11 +335,9 @@ class Door:
         return claimed, decision
 
     def _compare(
-        self, records: Records, person: Person | None, frames: Floats, tries: int
+        self, records: Records, matcher: Matcher, person: Person | None, frames: Floats, tries: int
     ) -> tuple[Decision, Person]:
-        matcher = self.pipeline.matcher
-        self._raised_by = raised_by(self.pipeline.bundle, records)
-        stored = matcher.threshold(frames).raised(self._raised_by)
+        stored = matcher.threshold(frames)
         threshold = stored.verify.threshold
         if person is None:
             if not (person := self.search(records, frames)):

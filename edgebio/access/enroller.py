@@ -9,9 +9,8 @@ import numpy as np
 
 from edgebio.access.decision import Policy
 from edgebio.access.enrolment import Enrolment, PendingEnrolment, RefusedError
-from edgebio.access.site_threshold import raised_by, review
+from edgebio.access.site_matcher import SiteMatcher
 from edgebio.arrays import Floats, unit
-from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import EdgebioError, InputError
 from edgebio.gallery.audit import Event
@@ -20,6 +19,7 @@ from edgebio.gallery.person import Person, Template, clean_name, new_id
 from edgebio.gallery.records import Records
 from edgebio.gallery.store import Gallery, card_event
 from edgebio.progress import log
+from edgebio.recognition.matcher import Matcher
 
 
 class _RuleError(Exception):
@@ -36,7 +36,7 @@ class _RuleError(Exception):
 class Enroller:
     """The rules of admission to one gallery."""
 
-    bundle: Bundle
+    site: SiteMatcher
     gallery: Gallery
     index: TemplateIndex
     policy: Policy
@@ -59,20 +59,14 @@ class Enroller:
                     event = Event("refuse", reason="unusable", detail=str(pending.error))
                     self._log_refusal(records, pending.report.name, event)
             if waiting:
-                self._admit(records, waiting)
+                matcher = self.site.current(records)
+                self._admit(records, matcher, waiting)
+                _report_raise(records, matcher, self.site.derive(records))
             records.events[:] = (event._replace(reader=self.reader) for event in records.events)
 
-    def _admit(self, records: Records, waiting: list[PendingEnrolment]) -> None:
+    def _admit(self, records: Records, matcher: Matcher, waiting: list[PendingEnrolment]) -> None:
         templates = unit(np.stack([pending.total for pending in waiting]))
         known = self.index.templates(records)
-        # Before the look-alike check, which a threshold that is too low would fail for many.
-        if raised := review(self.bundle, records, known, templates):
-            log.warning(
-                "The people here look more alike than the bundle's thresholds allow for, so this "
-                "gallery raises those by %.3f. Are hats, masks or glare in the pictures?",
-                raised,
-            )
-            records.events.append(Event("raise threshold", detail=f"by {raised:.3f}"))
         known = known[:0] if self.allow_lookalike else known
         to_known, to_batch = templates @ known.T, templates @ templates.T
         admitted: dict[int, Person] = {}
@@ -80,20 +74,18 @@ class Enroller:
             report = pending.report
             old = records.find(report.name)
             try:
-                person = self._with_face(records, old, pending)
+                person = self._with_face(records, matcher, old, pending)
                 person, withheld = self._with_card(records, old, person, report)
                 if not self.allow_lookalike:
                     scores = np.concatenate([to_known[index], to_batch[index, list(admitted)]])
-                    self._check_unique(records, person.name, scores, list(admitted.values()))
+                    self._check_unique(records, matcher, person.name, scores, [*admitted.values()])
             except _RuleError as refusal:
                 pending.refuse(refusal.error)
                 self._log_refusal(records, report.name, refusal.event)
                 continue
             records.put(person)
-            replaced = old and old.face_id != person.face_id
-            records.events.append(
-                Event("enroll", person.serial, detail="a new face" * bool(replaced))
-            )
+            detail = "a new face" if old and old.face_id != person.face_id else ""
+            records.events.append(Event("enroll", person.serial, detail=detail))
             if old and old.card != person.card:
                 records.events.append(card_event(person.serial, old.card, person.card))
             if withheld:
@@ -101,7 +93,9 @@ class Enroller:
                 self._log_refusal(records, report.name, withheld.event)
             admitted[index], report.card = person, person.card
 
-    def _with_face(self, records: Records, old: Person | None, pending: PendingEnrolment) -> Person:
+    def _with_face(
+        self, records: Records, matcher: Matcher, old: Person | None, pending: PendingEnrolment
+    ) -> Person:
         """The new person, or the enrolled one with these embeddings added."""
         name, total, count = pending.report.name, pending.total, pending.report.embeddings
         model, unasked = self.index.model, self.from_folder and not self.reinstate
@@ -111,7 +105,7 @@ class Enroller:
         replaced = not old and records.was_revoked(name, "face")
         person = old or Person(name, None, new_id(), 0, {}, new_id(), face_replaced=replaced)
         held = person.templates.get(model)
-        matches = held and held.vector @ unit(total) > self._verify_threshold(records)
+        matches = held and held.vector @ unit(total) > self._verify_threshold(matcher)
         if old and self.replace:
             # The other models' templates show the face that is being discarded.
             person = old.without_face()._replace(face_replaced=old.face_replaced or not matches)
@@ -154,25 +148,19 @@ class Enroller:
             raise _RuleError(error, "card taken", f"card {card} belongs to", holder)
         return person.with_card(card), None
 
-    def _verify_threshold(self, records: Records) -> float:
-        if self.replace and not self.bundle.manifest.thresholds.still:
+    def _verify_threshold(self, matcher: Matcher) -> float:
+        if self.replace and not matcher.thresholds.still:
             return math.inf
-        return self._stored(records).verify.threshold
-
-    def _stored(self, records: Records) -> Threshold:
-        try:
-            return self.bundle.require_threshold().raised(raised_by(self.bundle, records))
-        except InputError as error:
-            raise _RuleError(error, "no threshold") from None
+        return _still(matcher).verify.threshold
 
     def _check_unique(
-        self, records: Records, name: str, scores: Floats, batch: list[Person]
+        self, records: Records, matcher: Matcher, name: str, scores: Floats, batch: list[Person]
     ) -> None:
         """`scores` are against the index's rows, and then against `batch`."""
         known = len(scores) - len(batch)
         if not len(scores):
             return
-        stored = self._stored(records)
+        stored = _still(matcher)
         threshold = self.policy.search_threshold(stored, len(scores))
         if threshold is None:
             threshold = max(p.threshold for p in stored.points)
@@ -198,3 +186,20 @@ class Enroller:
             return
         serial = None if record is None else records.serial_at(record)
         records.events.append(event._replace(serial=serial, name=None if serial else name))
+
+
+def _still(matcher: Matcher) -> Threshold:
+    try:
+        return matcher.still
+    except InputError as error:
+        raise _RuleError(error, "no threshold") from None
+
+
+def _report_raise(records: Records, before: Matcher, after: Matcher) -> None:
+    if after.raised_by > before.raised_by:
+        log.warning(
+            "The people here look more alike than the bundle's thresholds allow for, so this "
+            "gallery raises those by %.3f. Are hats, masks or glare in the pictures?",
+            after.raised_by,
+        )
+        records.events.append(Event("raise threshold", detail=f"by {after.raised_by:.3f}"))

@@ -11,18 +11,18 @@ import numpy as np
 
 from edgebio.access.attempt import Attempt
 from edgebio.access.decision import DeniedError
-from edgebio.arrays import Array, Floats, unit
+from edgebio.arrays import Floats, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import CheckError, EdgebioError, InputError
 from edgebio.gallery.card import Card, cards_of
 from edgebio.gallery.person import clean_name
+from edgebio.media.samples import Sample, list_people
 from edgebio.parallel import in_threads
-from edgebio.runtime.matcher import template_sum
+from edgebio.recognition.identity import commonest_person
+from edgebio.recognition.matcher import template_sum
 from edgebio.vision.cover import cover
 from edgebio.vision.frame import Eyes
-from edgebio.vision.samples import Sample, list_people
-from edgebio.vision.track import most_typical, same_person
 
 BATCH = 64
 """People in one transaction: the most work that Ctrl-C can lose."""
@@ -74,8 +74,8 @@ class SampleReader:
     bundle: Bundle
     attempt: Callable[[], Attempt]
     liveness: bool
-    raised_by: float = 0.0
-    """What the site adds to the thresholds."""
+    still: Threshold | None
+    """The threshold in force."""
 
     def person(
         self, name: str, card: Card | None, sources: Iterable[Any], eyes: Eyes | None = None
@@ -95,7 +95,9 @@ class SampleReader:
                 attempt = (
                     source if isinstance(source, Attempt) else self.attempt().load(source, eyes)
                 )
-                track = attempt.finish(self._one_person_in_clip, liveness=self.liveness)
+                track = attempt.finish()
+                if len(track) and self.liveness:
+                    attempt.require_live(track)
             except InputError as error:
                 errors.append(InputError(str(error)))
             except DeniedError as denial:
@@ -110,7 +112,8 @@ class SampleReader:
                     errors.insert(0, RefusedError(f"{label}: {_SEVERAL_PEOPLE}"))
         # Each sample has one vote however long it is, and a still wins a tie with a clip.
         usable.sort(key=lambda sample: len(sample[1]) > 1)
-        kept = self._one_person(np.array([template_sum([frames]) for _, frames in usable]))
+        votes = np.array([template_sum([frames]) for _, frames in usable])
+        kept = commonest_person(votes, self.still)
         errors[:0] = (
             RefusedError(f"{label}: {_ANOTHER_FACE}") for label, _ in compress(usable, ~kept)
         )
@@ -156,12 +159,8 @@ class SampleReader:
         """Whether most match each other, as when one person's folder is given as everyone's."""
         read = [self.person(name, None, people[name]) for name in islice(people, _FLAT_CHECKED)]
         totals = [unit(pending.total) for pending in read if not pending.error]
-        return len(totals) > 1 and 2 * self._one_person(np.array(totals)).sum() > len(totals)
-
-    @property
-    def _stored(self) -> Threshold | None:
-        still = self.bundle.manifest.thresholds.still
-        return still and still.raised(self.raised_by)
+        alike = commonest_person(np.array(totals), self.still)
+        return len(totals) > 1 and 2 * alike.sum() > len(totals)
 
     def _cover_warning(self, label: str, attempt: Attempt) -> list[str]:
         """People who are enrolled behind the same kind of cover match each other."""
@@ -169,30 +168,3 @@ class SampleReader:
             return []
         covering = cover(face, self.bundle.face_input)
         return [f"{label}: {covering} may cover the face. Use a bare one"] if covering else []
-
-    def _one_person(self, embeddings: Floats) -> Array:
-        """Which embeddings match the commonest face; none if most are plainly of other people.
-
-        A stranger blended into a template would be let in, so only what the door itself would
-        match is kept. Pose and light may differ, so the majority is counted more loosely.
-        """
-        stored = self._stored
-        if len(embeddings) < 2 or not stored:
-            return np.arange(len(embeddings)) == 0
-        threshold = stored.verify.threshold
-        support = (embeddings @ embeddings.T > threshold).sum(axis=1)
-        commonest = np.flatnonzero(support == support.max())
-        anchor = commonest[most_typical(embeddings[commonest]) if len(commonest) > 2 else 0]
-        kept = same_person(embeddings, anchor, threshold)
-        loosest = min(point.threshold for point in stored.points)
-        alike = embeddings @ unit(embeddings[kept].sum(axis=0)) > loosest
-        return kept & (2 * alike.sum() > len(embeddings))
-
-    def _one_person_in_clip(self, embeddings: Floats) -> Array:
-        """Nor may a second person hold much of a clip: nothing says which of the two is meant."""
-        kept = self._one_person(embeddings)
-        if (stored := self._stored) and not kept.all():
-            rest = embeddings[~kept]
-            second = (rest @ rest.T > stored.verify.threshold).sum(axis=1).max()
-            kept &= second < max(2, kept.sum() / 3)
-        return kept

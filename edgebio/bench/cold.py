@@ -8,7 +8,7 @@ from typing import Any
 from edgebio.bench.frames import InputFrame
 from edgebio.bench.work import open_work
 from edgebio.child import isolated
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.pipeline import Pipeline
 
 
 def cold_start(like: Pipeline, given: InputFrame | None) -> tuple[float, float]:

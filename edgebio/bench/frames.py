@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from edgebio.arrays import Array
 from edgebio.errors import InputError
-from edgebio.vision.eyes_csv import eyes_listed_above, read_eyes_csv
+from edgebio.media.eyes_csv import eyes_listed_above, read_eyes_csv
+from edgebio.media.read import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_image, read_video
+from edgebio.media.samples import list_folder
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.read import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_image, read_video
-from edgebio.vision.samples import list_folder
 from edgebio.vision.synthetic import render
 
 _SIZE = 640, 480

@@ -21,7 +21,7 @@ from edgebio.errors import InputError, MissingError
 from edgebio.hardware.gpu import require_gpu
 from edgebio.hardware.jetson import Board
 from edgebio.progress import log
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.pipeline import Pipeline
 
 T = TypeVar("T")
 Machine = Literal["auto", "jetson", "cuda", "cpu"]

@@ -12,8 +12,8 @@ from edgebio.bench.frames import InputFrame
 from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import load_cases
 from edgebio.errors import AcquisitionError, InputError
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.track import CLIP_FRAMES
+from edgebio.recognition.capture import CLIP_FRAMES
+from edgebio.recognition.pipeline import Pipeline
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class FaceWork:
     def stages(self) -> dict[str, float]:
         """Milliseconds for each step of the next frame."""
         self.frame()
-        return self._stream.stage_ms | self._pipeline.backend.stages(self._face)
+        return self._stream.newest.stage_ms | self._pipeline.backend.stages(self._face)
 
     def decision(self) -> dict[str, float]:
         """Milliseconds for what follows a full window of frames."""

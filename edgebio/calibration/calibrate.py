@@ -31,7 +31,7 @@ from edgebio.errors import CheckError, InputError
 from edgebio.graph.precision.fallback import fp16_with_fallback, load_graph
 from edgebio.graph.session import arm_form, cpu_form
 from edgebio.progress import log
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.pipeline import Pipeline
 
 Cases = dict[str, Sequence[Case]]
 """Real inputs with their FP32 outputs, for each network."""

@@ -19,11 +19,13 @@ from edgebio.bundle.selftest import Tensors
 from edgebio.calibration.sufficiency import faces_needed
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.graph.foreign.samples import read_samples
+from edgebio.media.samples import Sample, list_samples
 from edgebio.progress import log, track
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.crops import crop_sample
+from edgebio.recognition.pipeline import Pipeline
+from edgebio.vision.detect import Detector
 from edgebio.vision.enhance import normalise
-from edgebio.vision.samples import Sample, list_samples
-from edgebio.vision.stream import Cropper, Stream
+from edgebio.vision.face_input import FaceInput
 
 GATE_SAMPLES = 1000
 """A hundred people with ten faces each make 4,500 genuine and 495,000 impostor pairs."""
@@ -45,7 +47,7 @@ class Group:
     origins: list[tuple[Sample, int, int]] = field(default_factory=list)
     """Each sample in turn, the frames that were read of it, and the inputs that they gave."""
 
-    def found_by(self, cropper: Cropper) -> tuple[list[Tensors], int]:
+    def found_by(self, face_input: FaceInput, detector: Detector) -> tuple[list[Tensors], int]:
         """The inputs that another detector leads to, and in how many samples it finds otherwise.
 
         Those samples keep their inputs, since their faces cannot be paired with the new ones.
@@ -53,7 +55,7 @@ class Group:
         inputs, differing = list[Tensors](), 0
         for sample, frames, count in track(self.origins, "Finding the faces again"):
             try:
-                found = inputs_of(cropper, sample, frames)
+                found = inputs_of(sample, face_input, detector, frames)
             except AcquisitionError:
                 found = []
             differing += len(found) != count
@@ -122,7 +124,7 @@ class Source:
             return Group([self._tensors[key] for key in keys[: min(limit, max(1, room))]])
         group, failures = Group(), Counter[str]()
         quota = max(least, math.ceil(limit / max(1, len(keys))))
-        cropper = Cropper(self._pipeline.face_input, self._pipeline.detector)
+        face_input, detector = self._pipeline.face_input, self._pipeline.detector
         for person, key in enumerate(track(keys, f"Reading faces for {purpose}")):
             if len(group.inputs) >= limit:
                 break
@@ -132,7 +134,7 @@ class Source:
             # Stills come first, since a person's first face is the enrolled one.
             for sample in sorted(samples, key=lambda sample: sample.is_video):
                 try:
-                    faces = inputs_of(cropper, sample, frames)
+                    faces = inputs_of(sample, face_input, detector, frames)
                 except AcquisitionError as error:
                     failures[error.failure] += 1
                 except InputError as error:
@@ -159,10 +161,12 @@ def stored_budget(bundle: Bundle, precision: Precision) -> Budget:
     return before.budget if before else BUDGETS[precision]
 
 
-def inputs_of(cropper: Cropper, sample: Sample, frames: int) -> list[Tensors]:
+def inputs_of(
+    sample: Sample, face_input: FaceInput, detector: Detector, frames: int
+) -> list[Tensors]:
     """A network's input for each usable one of so many frames."""
-    found = Stream(cropper, frames).read(sample).embeddings
-    return [{"crops": normalise(crops, cropper.face_input)[None]} for crops in found]
+    found = crop_sample(sample, face_input, detector, frames)
+    return [{"crops": normalise(crops, face_input)[None]} for crops in found]
 
 
 def _hash(content: bytes) -> str:

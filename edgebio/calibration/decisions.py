@@ -16,7 +16,7 @@ from edgebio.bundle.thresholds import OperatingPoint
 from edgebio.calibration.sufficiency import STAND_IN_RATE, pairs_needed
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.pooling import pool
-from edgebio.runtime.matcher import NO_MATCH, Matcher
+from edgebio.recognition.matcher import NO_MATCH, Matcher
 
 SCORERS: dict[Comparison, str] = {"video": AGGREGATOR, "shortlist": RERANKER}
 """The network that scores each kind of clip, in a bundle that has it."""

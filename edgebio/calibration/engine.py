@@ -15,8 +15,8 @@ from edgebio.engine.recipe import BuildRecipe
 from edgebio.engine.record import Engine
 from edgebio.errors import CheckError, MissingError
 from edgebio.progress import log
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.runtime.engine_check import check_engine
-from edgebio.runtime.pipeline import Pipeline
 from edgebio.runtime.tensorrt import open_engine
 
 

@@ -18,8 +18,7 @@ from edgebio.calibration.sufficiency import clip_shortfall, face_shortfall, samp
 from edgebio.errors import InputError
 from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.progress import track
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.stream import Cropper
+from edgebio.recognition.pipeline import Pipeline
 
 _CHECKPOINTS = (32, 128, 384)
 """Counts of samples after which a form that cannot pass is given up."""
@@ -115,8 +114,9 @@ class Gate:
         detector, form = route
         if detector and detector not in self._inputs:
             detect = detector.open()
-            cropper = Cropper(self._reference.face_input, lambda blob: detect({"input": blob}))
-            self._inputs[detector] = self._group.found_by(cropper)
+            self._inputs[detector] = self._group.found_by(
+                self._reference.face_input, lambda blob: detect({"input": blob})
+            )
         run, order = form.open(), np.random.default_rng(0).permutation(len(self._exact))
         cosines = np.empty(len(order))
         embeddings = (

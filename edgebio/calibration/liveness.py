@@ -9,9 +9,8 @@ from edgebio.arrays import evenly
 from edgebio.bundle.selftest import Inference
 from edgebio.calibration.data import Group, inputs_of
 from edgebio.errors import AcquisitionError
-from edgebio.runtime.liveness import live
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.stream import Cropper
+from edgebio.recognition.liveness import live
+from edgebio.recognition.pipeline import Pipeline
 
 MOST_DRIFT = 0.05
 """In the probability of a live face."""
@@ -23,11 +22,11 @@ def liveness_drift(reference: Pipeline, group: Group, network: str, run: Inferen
     """The most that `run` moves the probability of a live face; infinite if it is no number."""
     readout = reference.bundle.manifest.networks[network].readout
     assert readout
-    cropper = Cropper(reference.bundle.face_input_of(network), reference.detector)
+    cropping = reference.bundle.face_input_of(network), reference.detector
     both, drifts = (run, partial(reference.backend.run, network)), [0.0]
     for sample, frames, _ in (group.origins[i] for i in evenly(len(group.origins), _SAMPLES)):
         with suppress(AcquisitionError):
-            for inputs in inputs_of(cropper, sample, frames) if sample.kind != "cut" else ():
+            for inputs in inputs_of(sample, *cropping, frames) if sample.kind != "cut" else ():
                 found, exact = (live(form(inputs)["scores"][0], readout) for form in both)
                 drifts.append(abs(found - exact))
     return float(np.nan_to_num(drifts, nan=np.inf).max())

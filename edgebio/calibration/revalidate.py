@@ -14,8 +14,8 @@ from edgebio.engine.cache import list_engines
 from edgebio.errors import InputError
 from edgebio.hardware.gpu import find_gpu
 from edgebio.hardware.jetson import Board
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.samples import Sample
+from edgebio.media.samples import Sample
+from edgebio.recognition.pipeline import Pipeline
 
 _ALL_SEEN = "the gate needs people who did not set the scales"
 

@@ -68,7 +68,7 @@ def enroll(
     from edgebio.access.door import Door
     from edgebio.errors import InputError
     from edgebio.gallery.card import Card
-    from edgebio.runtime.pipeline import Pipeline
+    from edgebio.recognition.pipeline import Pipeline
 
     parsed = None if card is None else Card.parse(card)
     if not files and not Path(name).is_dir():

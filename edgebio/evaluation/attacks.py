@@ -9,10 +9,10 @@ import numpy as np
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.evaluation.result import Liveness
+from edgebio.media.samples import Sample, list_folder, list_samples
 from edgebio.parallel import on_all_cores
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.samples import Sample, list_folder, list_samples
-from edgebio.vision.track import last_person
+from edgebio.recognition.identity import last_person
+from edgebio.recognition.pipeline import Pipeline
 
 USUAL_APCER = 0.01
 
@@ -40,7 +40,7 @@ def measure_liveness(
     """
 
     def score(sample: Sample) -> float:
-        stream = pipeline.stream(liveness=pipeline.liveness.probability)
+        stream = pipeline.stream(liveness=True)
         try:
             window = stream.read(sample)
         except AcquisitionError as error:

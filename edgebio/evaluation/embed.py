@@ -7,10 +7,10 @@ import numpy as np
 
 from edgebio.arrays import Floats
 from edgebio.errors import AcquisitionError, Failure, InputError
+from edgebio.media.samples import Sample
 from edgebio.parallel import on_all_cores
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.samples import Sample
-from edgebio.vision.track import last_person
+from edgebio.recognition.identity import last_person
+from edgebio.recognition.pipeline import Pipeline
 
 
 @dataclass(frozen=True)

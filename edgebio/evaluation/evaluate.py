@@ -30,10 +30,10 @@ from edgebio.evaluation.summary import accuracy, shortlist_loss, summarise
 from edgebio.evaluation.threshold import check_rate, find_thresholds
 from edgebio.files import check_output, write_atomic
 from edgebio.hardware.gpu import find_gpu
-from edgebio.runtime.matcher import Matcher
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.media.samples import Sample, list_people
+from edgebio.recognition.matcher import Matcher
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.runtime.select import DeviceName
-from edgebio.vision.samples import Sample, list_people
 
 _NOTHING_TO_COMPARE = (
     "nothing to compare: DATA needs two people or more, and two usable stills or a video of at "

@@ -9,10 +9,10 @@ from edgebio.arrays import Array, Floats, evenly, unit
 from edgebio.evaluation.embed import Embedded
 from edgebio.evaluation.protocols import by_person
 from edgebio.parallel import on_all_cores
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.crops import crop_sample
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face_input import FaceInput
-from edgebio.vision.stream import Cropper, Stream
 
 _PEOPLE, _EACH = 40, 3
 _CLEARLY = 1.05
@@ -69,11 +69,11 @@ def _some_faces(pipeline: Pipeline, embedded: Sequence[Embedded]) -> tuple[Float
     """Crops of a few people who have two frames or more, and whose each one is."""
     usable = by_person([item for item in embedded if not item.failure]).values()
     people = [items for items in usable if sum(len(item.frames) for item in items) > 1]
-    cropper, crops, labels = Cropper(pipeline.face_input, pipeline.detector), list[Floats](), []
+    crops, labels = list[Floats](), []
     for person in evenly(len(people), _PEOPLE):
         items = [people[person][index] for index in evenly(len(people[person]), _EACH)]
         for item in items:
-            found = Stream(cropper, keep_poor=True).read(item.sample).embeddings
+            found = crop_sample(item.sample, pipeline.face_input, pipeline.detector, keep_poor=True)
             chosen = found[evenly(len(found), _EACH // len(items))]
             crops.extend(chosen)
             labels += [person] * len(chosen)

@@ -17,7 +17,7 @@ from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.plots import protocol_plots
 from edgebio.evaluation.protocols import Probes
 from edgebio.evaluation.result import COLUMNS, TITLES, Evaluation
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.vision.crop import align
 
 _CLIPS_SHOWN = 8

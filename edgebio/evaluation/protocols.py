@@ -11,7 +11,7 @@ from edgebio.evaluation.embed import Embedded
 from edgebio.evaluation.metrics import Rows, Trials
 from edgebio.evaluation.pooling import Pooling, pool
 from edgebio.parallel import on_all_cores
-from edgebio.runtime.matcher import Matcher, template_sum
+from edgebio.recognition.matcher import Matcher, template_sum
 
 
 def by_person(embedded: Sequence[Embedded]) -> dict[str, list[Embedded]]:
@@ -64,11 +64,10 @@ class Probes:
         """Scored as at the door, or with `video` all as clips or all as stills."""
 
         def score(item: Embedded) -> Floats:
-            scores = matcher.score(self.templates, item.frames, video=video)
-            if video is None and matcher.thresholds.video and matcher.thresholds.still:
-                # A short clip is held to the still threshold. Shifted, one threshold decides all.
-                own = matcher.threshold(item.frames).verify.threshold
-                scores += np.float32(matcher.thresholds.video.verify.threshold - own)
+            if video is None:
+                scores = matcher.score_as_video(self.templates, item.frames)
+            else:
+                scores = matcher.score(self.templates, item.frames, video=video)
             return np.full_like(scores, np.nan) if item.failure else scores
 
         if video is False or not matcher.has_aggregator:

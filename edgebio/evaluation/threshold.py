@@ -11,9 +11,9 @@ from edgebio.evaluation.bound import bounded_thresholds, lowest_rate, people_nee
 from edgebio.evaluation.embed import Embedded, tracked
 from edgebio.evaluation.metrics import Trials
 from edgebio.evaluation.protocols import Probes, by_person, template
-from edgebio.runtime.matcher import is_clip
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.track import most_typical
+from edgebio.recognition.identity import most_typical
+from edgebio.recognition.matcher import is_clip
+from edgebio.recognition.pipeline import Pipeline
 
 LOOSEST_RATE = 0.1
 

@@ -11,7 +11,7 @@ from edgebio.export.module import reference_cases, traced
 from edgebio.graph.publish import add_network
 from edgebio.models.periocular import Aggregator
 from edgebio.progress import log
-from edgebio.vision.track import CLIP_FRAMES
+from edgebio.recognition.capture import CLIP_FRAMES
 
 
 def add_aggregator(draft: Draft, aggregator: Aggregator, shortlist: int) -> None:

@@ -17,12 +17,13 @@ from edgebio.errors import AcquisitionError, InputError
 from edgebio.export.description import read_embedder_description
 from edgebio.export.face_feed import FaceFeed
 from edgebio.files import staged_folder
+from edgebio.media.samples import Sample, list_samples
 from edgebio.parallel import in_threads
 from edgebio.progress import log
-from edgebio.vision.detect import opencv_network
+from edgebio.recognition.crops import crop_sample
+from edgebio.vision.detect import Detector, opencv_network
 from edgebio.vision.enhance import normalise
-from edgebio.vision.samples import Sample, list_samples
-from edgebio.vision.stream import Cropper, Stream
+from edgebio.vision.face_input import FaceInput
 
 _CROPS, _LABELS, _SOURCES = _ENTRIES = "crops.npy", "labels.npy", "sources.csv"
 
@@ -41,7 +42,8 @@ class TrainingCrops:
 def write_training_crops(data: Path, face: str | Path, out: Path) -> TrainingCrops:
     """Write the folder `out`: each usable face's crops, its person's number, and its source."""
     feed, samples = FaceFeed(read_embedder_description(face)), list_samples(data)
-    cropper = Cropper(feed.description.face_input(), opencv_network())
+    face_input = feed.description.face_input()
+    cut = partial(_cut, face_input, opencv_network())
     sources: list[Sample] = []
     skipped: Counter[str] = Counter()
 
@@ -52,10 +54,10 @@ def write_training_crops(data: Path, face: str | Path, out: Path) -> TrainingCro
                 skipped[result.failure] += 1
             else:
                 sources.extend([sample] * len(result))
-                yield from (feed.each_crop(normalise(f, cropper.face_input)) for f in result)
+                yield from (feed.each_crop(normalise(f, face_input)) for f in result)
 
     with staged_folder(out, "crops", _ENTRIES) as draft:
-        with closing(in_threads(partial(_cut, cropper), samples, "Cutting crops")) as results:
+        with closing(in_threads(cut, samples, "Cutting crops")) as results:
             shape = _write_rows(draft / _CROPS, faces(results))
         if not sources:
             raise InputError(f"none of the {len(samples)} samples in {data} holds a usable face")
@@ -67,9 +69,9 @@ def write_training_crops(data: Path, face: str | Path, out: Path) -> TrainingCro
     return TrainingCrops(len(labels), shape, dict(skipped))
 
 
-def _cut(cropper: Cropper, sample: Sample) -> Floats | AcquisitionError:
+def _cut(face_input: FaceInput, detector: Detector, sample: Sample) -> Floats | AcquisitionError:
     try:
-        return Stream(cropper).read(sample).embeddings
+        return crop_sample(sample, face_input, detector)
     except AcquisitionError as failure:
         return failure.with_traceback(None)
     except InputError as error:

@@ -75,7 +75,7 @@ def list_models(gallery: Gallery) -> list[Model]:
 def drop_model(gallery: Gallery, prefix: str, *, force: bool = False) -> int:
     """Erase the templates of the model whose id starts like this, and count them."""
     with gallery.write() as records:
-        models = dict(records.header.models)
+        models = records.header.models
         if len(found := [model for model in models if prefix and model.startswith(prefix)]) != 1:
             known = ", ".join(model[:SHORT_ID] for model in models)
             raise InputError(f"{prefix!r} is not one of this gallery's models: {known}")
@@ -89,8 +89,7 @@ def drop_model(gallery: Gallery, prefix: str, *, force: bool = False) -> int:
             person = records.named(name)
             templates = {m: t for m, t in person.templates.items() if m != model}
             records.put(person._replace(templates=templates))
-        del models[model]
-        records.header = records.header._replace(models=models)
+        records.header = records.header._replace(models=tuple(m for m in models if m != model))
         records.revoke([records.token(model, "model")])
         records.events.append(Event("drop model", detail=f"model {model[:SHORT_ID]}"))
     return len(holders)

@@ -1,16 +1,13 @@
 """A gallery's one header row: its identity, its models, and a checksum of who is in it."""
 
 import hmac
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from cryptography.hazmat.primitives import ciphers
 
-from edgebio.errors import InputError
 from edgebio.gallery.keys import Cipher
 from edgebio.gallery.person import ID_BYTES
 
@@ -19,28 +16,6 @@ SECRET_BYTES = 32
 
 Clock = dict[bytes, int]
 """For each gallery's id, the generation up to which its revocations are known."""
-
-
-@dataclass(frozen=True)
-class SiteThreshold:
-    """How far a model's threshold was raised for this site."""
-
-    basis: str
-    """Names the threshold that was raised. Two raises compare only on the same basis."""
-    raised_by: float
-
-    def __post_init__(self) -> None:
-        if not math.isfinite(self.raised_by):
-            raise InputError("a threshold is raised by a finite number")
-
-
-def merge_thresholds(
-    preferred: SiteThreshold | None, other: SiteThreshold | None
-) -> SiteThreshold | None:
-    """The larger raise on one basis, and otherwise the preferred one if there is one."""
-    if preferred and other and preferred.basis == other.basis:
-        return max(preferred, other, key=lambda threshold: threshold.raised_by)
-    return preferred or other
 
 
 class Header(NamedTuple):
@@ -52,8 +27,8 @@ class Header(NamedTuple):
     id: bytes
     generation: int
     """Rises with each change."""
-    models: Mapping[str, SiteThreshold | None]
-    """By model id."""
+    models: tuple[str, ...]
+    """Their ids."""
     seen: Clock
     """The other galleries that this one was synced or restored from."""
     checksum: bytes = bytes(ID_BYTES)
@@ -80,14 +55,15 @@ class Header(NamedTuple):
         return np.bitwise_xor.reduce(words.reshape(-1, 2)).tobytes()
 
     def seal(self) -> bytes:
-        models = [(m, t and (t.basis, float(t.raised_by))) for m, t in self.models.items()]
+        # The second of each pair is a raise of the thresholds, which a door works out for itself.
+        models = [(model, None) for model in self.models]
         plain = msgspec.msgpack.encode(self._replace(models=models)[1:])  # type: ignore[arg-type]
         return self.cipher.seal(plain, context(FORMAT))
 
     @classmethod
     def unpack(cls, cipher: Cipher, plain: bytes) -> "Header":
         secret, identity, generation, stored, *rest = msgspec.msgpack.decode(plain)
-        models = {model: raised and SiteThreshold(*raised) for model, raised in stored}
+        models = tuple(model for model, _ in stored)
         return cls(cipher, secret, identity, generation, models, *rest)
 
 

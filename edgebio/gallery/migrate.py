@@ -23,7 +23,7 @@ _FIELDS = struct.Struct("<qIf?HHH")
 
 def old_header(cipher: Cipher, plain: bytes) -> Header:
     """Format 1's header: the secret, and then the one model's id."""
-    header = Header(cipher, plain[:SECRET_BYTES], b"", 0, {plain[SECRET_BYTES:].decode(): None}, {})
+    header = Header(cipher, plain[:SECRET_BYTES], b"", 0, (plain[SECRET_BYTES:].decode(),), {})
     return header._replace(id=header.derive(b"id")[:ID_BYTES])
 
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from edgebio.errors import InputError
 from edgebio.gallery.audit import Event
 from edgebio.gallery.card import Card
 from edgebio.gallery.database import DamageError
-from edgebio.gallery.header import Clock, Header, SiteThreshold
+from edgebio.gallery.header import Clock, Header
 from edgebio.gallery.keys import Cipher
 from edgebio.gallery.person import ID_BYTES, Person, clean_name, new_id, unpack_vector
 
@@ -130,6 +131,15 @@ class Records:
                 raise _damaged(self._path, row[0])
             yield row[0], row[4], unpack_vector(plain, model)
 
+    def some_vectors(self, model: str, count: int) -> list[Floats]:
+        """Up to `count` intact templates. Serials are random, so every copy draws the same ones."""
+        first = "SELECT record FROM people ORDER BY serial LIMIT ?"
+        # The limit bounds the work while few people have a template for a new model.
+        records = self.connection.execute(first, (5 * count,)).fetchall()
+        plains = (self._plain(self._row("record", record)) for (record,) in records)
+        vectors = (unpack_vector(plain, model) for plain in plains if plain is not None)
+        return list(islice((vector for vector in vectors if vector is not None), count))
+
     def erasures(self, after: int) -> list[tuple[int, int, bytes]]:
         """The sequence number, record and stamp of each later erasure."""
         query = "SELECT * FROM erased WHERE sequence > ?"
@@ -156,8 +166,7 @@ class Records:
         card = self.token(person.card) if person.card else None
         fields = self.token(person.name), card, person.serial, stamp or new_id()
         self.insert_row(self.header.cipher.seal(person.pack(), self._context(*fields)), *fields)
-        if new := person.templates.keys() - self.header.models.keys():
-            self.header = self.header._replace(models={**self.header.models, **dict.fromkeys(new)})
+        self.add_models(person.templates)
 
     def insert_row(
         self, sealed: bytes, name: bytes, card: bytes | None, serial: bytes, stamp: bytes
@@ -237,11 +246,9 @@ class Records:
                 self.insert(left)
         return len(stale)
 
-    def site_threshold(self, model: str) -> SiteThreshold | None:
-        return self.header.models.get(model)
-
-    def set_site_threshold(self, model: str, threshold: SiteThreshold | None) -> None:
-        self.header = self.header._replace(models={**self.header.models, model: threshold})
+    def add_models(self, models: Iterable[str]) -> None:
+        if new := [model for model in models if model not in self.header.models]:
+            self.header = self.header._replace(models=(*self.header.models, *new))
 
     def reseal(self, cipher: Cipher) -> None:
         """Encrypt every row, and at the end of the transaction the header, under another key."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgebio.gallery.admin import require_sound_file
 from edgebio.gallery.audit import Event
-from edgebio.gallery.header import latest, merge_thresholds
+from edgebio.gallery.header import latest
 from edgebio.gallery.migrate import origin
 from edgebio.gallery.person import Person
 from edgebio.gallery.records import Records
@@ -94,9 +94,7 @@ def _merge(records: Records, old: Records) -> tuple[Restored, dict[bytes, tuple[
     # What was revoked and then given out again, all before the backup, is the backup's to restore.
     since = {token for token, generation in ours.items() if generation > theirs.get(token, -1)}
     models = [model for model in old.header.models if records.token(model, "model") not in since]
-    for model in models:
-        merged = merge_thresholds(records.site_threshold(model), old.site_threshold(model))
-        records.set_site_threshold(model, merged)
+    records.add_models(models)
     damaged = set(records.damaged(0, -1))
     by_serial = {records.serial_at(record): record for record in damaged}
     for _, saved in old.people():

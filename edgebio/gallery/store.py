@@ -75,7 +75,7 @@ class Gallery:
             if create and not self.path.exists():
                 with self.write_or_create() as records:
                     if model_id and not records.header.models:
-                        records.set_site_threshold(model_id, None)
+                        records.add_models([model_id])
             if not self.path.is_file():
                 raise InputError(f"{self.path}: no such gallery. Make it with edgebio enroll")
             if not is_backup:
@@ -132,7 +132,7 @@ class Gallery:
                 if not self.key.exists():
                     write_keys(self.key, Keys([new_key()], {}))
             cipher = Cipher(read_keys(self.key).active[0])
-            header = Header(cipher, secret or os.urandom(SECRET_BYTES), new_id(), 0, {}, {})
+            header = Header(cipher, secret or os.urandom(SECRET_BYTES), new_id(), 0, (), {})
             with locked(self.path.parent):
                 if made := not self.path.exists():
                     with self._draft(header) as records:

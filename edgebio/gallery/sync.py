@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgebio.errors import InputError
 from edgebio.gallery.audit import Event
-from edgebio.gallery.header import Clock, latest, merge_thresholds
+from edgebio.gallery.header import Clock, latest
 from edgebio.gallery.person import Person, new_id
 from edgebio.gallery.records import Records, lost
 from edgebio.gallery.source import ConsentError, read_source
@@ -117,11 +117,8 @@ class _Sync:
                 self._take(wanted, stamp, old)
         self._drop(list(old.values()), drop_local)
         ours.absorb({t: made for t, made in self._removed.items() if t not in self._stored})
-        models = {
-            model: merge_thresholds(threshold, ours.site_threshold(model))
-            for model, threshold in self._theirs.header.models.items()
-        }
-        ours.revoke(ours.token(model, "model") for model in ours.header.models.keys() - models)
+        models = self._theirs.header.models
+        ours.revoke(ours.token(model, "model") for model in set(ours.header.models) - set(models))
         ours.header = ours.header._replace(models=models)
         if not whole:
             ours.recount()

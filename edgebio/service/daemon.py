@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from edgebio.access.arrivals import MIN_FACE, require_fraction
 from edgebio.access.attempt import Liveness
 from edgebio.access.decision import Policy
 from edgebio.access.door import Door
 from edgebio.arrays import Array
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import InputError, MissingError
+from edgebio.media.camera import Camera
 from edgebio.progress import log
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.service.camera import Camera
+from edgebio.recognition.acquire import MIN_FACE
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop, ModelCheck, notify
 from edgebio.service.protocol import Status
@@ -84,6 +84,7 @@ def serve(
             create=create,
             reader=reader,
             region=region,
+            min_face=MIN_FACE if min_face is None else min_face,
         )
         stack.enter_context(door)
         door.gallery.require_model()
@@ -108,11 +109,8 @@ def serve(
         raise InputError("--watch admits by face alone. It needs --camera and --face-only")
     if liveness and no_liveness:
         raise InputError("give --liveness or --no-liveness, and not both")
-    if min_face is not None and not watch:
-        raise InputError("--min-face is for --watch")
     if camera_delay is not None and not camera:
         raise InputError("--camera-delay is for --camera")
-    min_face = require_fraction(MIN_FACE if min_face is None else min_face)
     uids, hook = tuple(map(_uid, admins)), _load_liveness(liveness) if liveness else None
     with ExitStack() as stack:
         source = stack.enter_context(closing(Camera(camera, camera_delay))) if camera else None
@@ -131,7 +129,7 @@ def serve(
         stack.enter_context(listening(socket, service.converse))
         threading.Thread(target=reloader.run, args=(doors, reload), daemon=True).start()
         if watch:
-            threading.Thread(target=service.watch, args=(min_face,), daemon=True).start()
+            threading.Thread(target=service.watch, daemon=True).start()
         log.info("listening on %s", socket)
         threading.Thread(target=announce, args=(service, socket), daemon=True).start()
         loop.run()

@@ -8,7 +8,7 @@ from typing import Literal
 from edgebio.access.decision import Decision
 from edgebio.access.door import Door
 from edgebio.errors import EdgebioError
-from edgebio.service.camera import CameraState
+from edgebio.media.camera import CameraState
 
 PanelState = Literal["none", "online", "offline"]
 """The protocol numbers them in this order."""
@@ -62,8 +62,7 @@ class Monitor:
             "none" if online is None else "online" if online else "offline",
             face_only,
             watching,
-            door.liveness is not False
-            and (callable(door.liveness) or bool(door.pipeline.liveness)),
+            door.checks_liveness,
             self._people,
             door.capacity,
             len(self._recent_ms),

@@ -14,7 +14,7 @@ import numpy as np
 from edgebio.arrays import Floats
 from edgebio.bundle.selftest import load_cases
 from edgebio.errors import CheckError
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
 

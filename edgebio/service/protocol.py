@@ -13,10 +13,10 @@ from edgebio.access.presentation import Hint
 from edgebio.errors import InputError
 from edgebio.gallery.card import MAX_RAW_BYTES, Card
 from edgebio.limits import MAX_NAME_LENGTH
-from edgebio.service.camera import CameraState
+from edgebio.media.camera import CameraState
+from edgebio.recognition.capture import CLIP_FRAMES
 from edgebio.service.health import Health, PanelState
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.track import CLIP_FRAMES
 
 MAGIC = b"EBIO"
 VERSION = 1

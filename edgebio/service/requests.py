@@ -8,7 +8,7 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn
 
-from edgebio.access.arrivals import MIN_FACE, Arrivals
+from edgebio.access.arrivals import Arrivals
 from edgebio.access.attempt import Attempt
 from edgebio.access.decision import Decision, DeniedError
 from edgebio.access.door import Door
@@ -16,9 +16,9 @@ from edgebio.access.presentation import DECISION_FRAMES, ENROLMENT_FRAMES, PATIE
 from edgebio.arrays import Array
 from edgebio.errors import EdgebioError, InputError, MissingError
 from edgebio.gallery.database import DamageError
+from edgebio.media.camera import Camera
 from edgebio.progress import log
 from edgebio.service import protocol
-from edgebio.service.camera import Camera
 from edgebio.service.events import Subscribers
 from edgebio.service.health import Monitor
 from edgebio.service.listener import Peer
@@ -64,7 +64,7 @@ class Service:
                 return
             peer.write(reply.pack(request.id, wide=bool(request.flags & protocol.WIDE)))
 
-    def watch(self, min_face: float = MIN_FACE) -> NoReturn:
+    def watch(self) -> NoReturn:
         """Identify each person who steps before the camera."""
         assert self.camera
         arrivals, seen = None, monotonic()
@@ -75,7 +75,7 @@ class Service:
             seen = newest[0]
             with self.doors.lease() as door:
                 if not (arrivals and arrivals.door is door):
-                    arrivals = Arrivals(door, deliver=self._deliver, min_face=min_face)
+                    arrivals = Arrivals(door, deliver=self._deliver)
                 try:
                     self.loop.call(partial(self._watch_frame, arrivals, *newest))
                 except InputError as error:
@@ -151,7 +151,7 @@ class Service:
         if request.frames:
             attempt, began = door.attempt(), monotonic()
         else:
-            attempt, began = self._film(door, peer, DECISION_FRAMES)
+            attempt, began = self._film(door.attempt(), peer, DECISION_FRAMES)
         for _ in range(request.frames - 1):
             self.loop.call(partial(self._show, attempt, partial(attempt.add, *next(frames))))
         last = next(frames, None)
@@ -173,9 +173,11 @@ class Service:
 
     def _enroll(self, door: Door, peer: Peer, request: Request, frames: Frames) -> Reply:
         """A client's frames are separate stills, and not one track."""
-        samples = [] if request.frames else [self._film(door, peer, ENROLMENT_FRAMES)[0]]
+        samples = []
+        if not request.frames:
+            samples.append(self._film(door.attempt(enrolling=True), peer, ENROLMENT_FRAMES)[0])
         for frame, eyes in frames:
-            samples.append(door.attempt())
+            samples.append(door.attempt(enrolling=True))
             self.loop.call(partial(samples[-1].add, frame, eyes))
         enrolled = self.loop.call(
             lambda: door.enroll(
@@ -188,12 +190,12 @@ class Service:
         )
         return Reply(Status.DONE, "; ".join(enrolled.skipped), enrolled.name, enrolled.card)
 
-    def _film(self, door: Door, peer: Peer, frames: int) -> tuple[Attempt, float]:
-        """An attempt, and when its first usable frame was taken.
+    def _film(self, attempt: Attempt, peer: Peer, frames: int) -> tuple[Attempt, float]:
+        """The attempt with the camera's frames, and when its first usable frame was taken.
 
         Only frames taken from now on count: an older one may show the person before.
         """
-        attempt, seen = door.attempt(), monotonic()
+        seen = monotonic()
         if not self.camera:
             attempt.abort(DeniedError("no camera", "send frames, or serve with --camera"))
             return attempt, seen

@@ -14,11 +14,11 @@ import torch
 from edgebio.arrays import Array, Floats
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.files import sync, write_atomic
+from edgebio.media.samples import Sample
 from edgebio.progress import log, track
+from edgebio.recognition.crops import crop_sample
 from edgebio.vision.detect import Detector, opencv_network
 from edgebio.vision.face_input import FaceInput, Region
-from edgebio.vision.samples import Sample
-from edgebio.vision.stream import Cropper, Stream
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _cut_all(
 def _cut(sample: Sample, settings: FaceInput, detector: Detector) -> Floats | AcquisitionError:
     try:
         if sample.kind != "cut":
-            return Stream(Cropper(_widened(settings), detector)).read(sample).embeddings
+            return crop_sample(sample, _widened(settings), detector)
         rows, columns = margins(settings)
         padding = (0, 0), (0, 0), (rows, rows), (columns, columns)
         return np.pad(sample.read_crops(settings)[None], padding, "reflect")

@@ -14,9 +14,11 @@ from edgebio.arrays import Floats, evenly, unit
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.export.aggregator import add_aggregator
+from edgebio.media.samples import Sample
 from edgebio.parallel import on_all_cores
 from edgebio.progress import log
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.crops import crop_sample
+from edgebio.recognition.pipeline import Pipeline
 from edgebio.training.aggregation import Views, beats_average, train_aggregator, validate_aggregator
 from edgebio.training.augment import DAMAGES, damage, faceless, jitter
 from edgebio.training.distributed import join_world
@@ -25,8 +27,6 @@ from edgebio.training.split import split_people
 from edgebio.training.train import gather
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face_input import BLANK_LEVEL
-from edgebio.vision.samples import Sample
-from edgebio.vision.stream import Cropper, Stream
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,7 @@ def _views(
     random, found = np.random.default_rng([recipe.seed, 2, person]), list[Floats]()
     for sample in (samples[index] for index in evenly(len(samples), count)):
         try:
-            stream = Stream(Cropper(face_input, pipeline.detector), count)
-            found.extend(stream.read(sample).embeddings)
+            found.extend(crop_sample(sample, face_input, pipeline.detector, count))
         except (AcquisitionError, InputError) as error:
             log.warning("Skipped %r: %s", str(sample.path), error)
     if len(found) < 2:

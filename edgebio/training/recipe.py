@@ -9,8 +9,8 @@ from edgebio.errors import InputError
 from edgebio.models.cs_vit import PAPER_INPUT, CsVitConfig
 from edgebio.models.periocular import PeriocularConfig
 from edgebio.recipes import Record, load_recipe
+from edgebio.recognition.capture import CLIP_FRAMES
 from edgebio.vision.face_input import PERIOCULAR, FaceInput, Region
-from edgebio.vision.track import CLIP_FRAMES
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]

@@ -15,6 +15,7 @@ from torch import nn
 from edgebio.errors import InputError
 from edgebio.evaluation.metrics import Trials
 from edgebio.files import locked
+from edgebio.media.samples import Sample, list_samples
 from edgebio.models.cs_vit import CsVit
 from edgebio.models.periocular import Embedder
 from edgebio.models.resnet import imagenet_weights
@@ -33,7 +34,6 @@ from edgebio.training.distributed import World, join_world
 from edgebio.training.priming import prime
 from edgebio.training.recipe import CsVitRecipe, PeriocularRecipe, Recipe
 from edgebio.training.split import split_people
-from edgebio.vision.samples import Sample, list_samples
 
 AVERAGE_POOLING = (
     "Clips are scored by average pooling: the aggregator did not beat it on validation."

@@ -1,12 +1,15 @@
 """One face in one frame."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import InputError
 from edgebio.vision.frame import Eyes, Frame
+
+if TYPE_CHECKING:
+    from edgebio.vision.detect import Detection
 
 _USUAL_BOX = np.array([-1.07, -1.15, 2.14, 2.85])
 """The detector's box about the midpoint of the eyes, in eye distances."""
@@ -23,6 +26,8 @@ class Face(NamedTuple):
     """The detector's, from 0 to 1."""
     landmarks: Array | None = None
     """The detector's 5 x 2 points: the eyes, the tip of the nose and the corners of the mouth."""
+    others: tuple["Detection", ...] = ()
+    """The smaller faces that the detector last found beside it."""
 
     @classmethod
     def at(cls, frame: Frame, eyes: Eyes | tuple[float, ...]) -> "Face":
@@ -52,4 +57,6 @@ class Face(NamedTuple):
         x = (eyes.left_x + eyes.right_x - self.eyes.left_x - self.eyes.right_x) / 2
         y = (eyes.left_y + eyes.right_y - self.eyes.left_y - self.eyes.right_y) / 2
         shift = np.array([x, y, 0, 0])
-        return Face(frame, eyes, self.box + shift, self.score, self.landmarks + shift[:2])
+        return Face(
+            frame, eyes, self.box + shift, self.score, self.landmarks + shift[:2], self.others
+        )

@@ -96,24 +96,24 @@ def find_face(
         faces = inside(_in_tiles(view, min_eye_distance))
     if not faces:
         raise AcquisitionError("no face")
-    if len(faces) > 1:
-        faces = [_largest(faces, np.array([0, 0, frame.width, frame.height]))]
-    [face] = faces
+    face, *others = _largest_first(faces, np.array([0, 0, frame.width, frame.height]))
     if in_tiles or (face.eyes.distance * face.zoom < _WELL_SEEN and face.zoom < 1):
         face = max(_closer(view, face.box), key=lambda f: f.score, default=face)
     eyes = view.refine(face.eyes)[0]
     if not frame.holds(eyes):
         raise AcquisitionError("no face", "both eyes must be in view")
-    return Face(frame, eyes, face.box, face.score, face.landmarks)
+    return Face(frame, eyes, face.box, face.score, face.landmarks, tuple(others))
 
 
-def _largest(faces: list[Detection], frame: Array) -> Detection:
-    """The one that shows most in the frame's box, unless it has a rival."""
+def _largest_first(faces: list[Detection], frame: Array) -> list[Detection]:
+    """By how much shows in the frame's box. It is a failure if the first has a rival."""
+    if len(faces) == 1:
+        return faces
     face, *others = sorted(faces, key=lambda f: _area(f.box, frame), reverse=True)
     showing = (_area(other.box, frame) - _area(other.box, frame, face.box) for other in others)
     if any(area > _RIVAL**2 * _area(face.box, frame) for area in showing):
         raise AcquisitionError("several faces")
-    return face
+    return [face, *others]
 
 
 def _area(*boxes: Array) -> float:
@@ -151,7 +151,7 @@ def _starts(size: int, side: int) -> list[int]:
 class Tracker:
     """Follows a face by its pupils, and calls the far slower detector only now and then.
 
-    It says where a face is, and not whose: see `vision.track`.
+    It says where a face is, and not whose: see `recognition.identity`.
     """
 
     def __init__(

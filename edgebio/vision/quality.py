@@ -44,6 +44,11 @@ def check_eye_distance(eyes: Eyes, min_eye_distance: float) -> None:
         raise AcquisitionError("too small", detail)
 
 
+def is_dark(scene: Array) -> bool:
+    """Whether a whole frame is too dark for any face in it, but for a lamp or a burnt-in clock."""
+    return int(np.count_nonzero(scene >= MIN_PEAK_LEVEL)) < 0.02 * scene.size
+
+
 def check_look(look: Look) -> None:
     """Raise an `AcquisitionError` that names what is wrong with the eye region."""
     if look.high < MIN_PEAK_LEVEL:

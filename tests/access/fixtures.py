@@ -10,12 +10,12 @@ import pytest
 
 from edgebio.access.door import Door
 from edgebio.errors import AcquisitionError
-from edgebio.service.camera import Camera
+from edgebio.media.camera import Camera
 from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop
 from edgebio.service.reload import CurrentDoor
 from edgebio.service.requests import Service
-from edgebio.vision import stream
+from edgebio.vision import locate
 from edgebio.vision.face import Face
 from tests.access.kit import ADA, BOB, BOBS_CARD, CARD, Client, calibrated, face, write_video
 
@@ -54,7 +54,7 @@ def footage(people, monkeypatch):
             raise AcquisitionError("no face")
         return Face(view.frame, eyes)
 
-    monkeypatch.setattr(stream.Tracker, "update", update)
+    monkeypatch.setattr(locate.Tracker, "update", update)
     return [cv2.convertScaleAbs(pixels, alpha=1 - n / 100) for n in range(20)]
 
 

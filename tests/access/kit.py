@@ -18,8 +18,8 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.thresholds import OperatingPoint, Threshold, Thresholds
 from edgebio.gallery.card import Card
 from edgebio.gallery.person import Person, Template
-from edgebio.vision.read import read_image
-from edgebio.vision.samples import open_sample
+from edgebio.media.read import read_image
+from edgebio.media.samples import open_sample
 
 PING, VERIFY, IDENTIFY, ENROLL, REMOVE, STATUS, SUBSCRIBE = range(1, 8)
 WIDE = 8

@@ -17,7 +17,7 @@ from edgebio.errors import CheckError, InputError, MissingError
 from edgebio.gallery import admin, audit
 from edgebio.gallery.card import Card
 from edgebio.gallery.keys import Cipher
-from edgebio.runtime.pipeline import Pipeline
+from edgebio.recognition.pipeline import Pipeline
 from tests.access.kit import (
     ADA,
     BOB,

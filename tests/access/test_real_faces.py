@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from edgebio import CheckError, Door, Pipeline, read_image
 from edgebio.access.decision import Policy
-from edgebio.access.site_threshold import shortfall
 from edgebio.arrays import unit
 from edgebio.bundle.thresholds import Thresholds
 from edgebio.gallery import admin
+from edgebio.recognition.thresholds import site_raise
 from edgebio.vision import locate
 from tests.access.kit import calibration
 
@@ -108,9 +108,10 @@ def test_people_who_look_alike_raise_the_threshold(
     tries = [door.verify(a.name, *probes[b]) for n, a in enumerate(people) for b in range(n)]
     at_first = np.mean([decision.score > shipped for decision in tries])
     assert at_first > 50 * 1e-4 and not any(tries)
+    assert shipped < tries[0].threshold < 0.7
     for person in people[1:]:
         door.remove(person.name)
-    assert door.verify(people[0].name, *probes[0]).threshold == tries[0].threshold > shipped
+    assert door.verify(people[0].name, *probes[0]).threshold == shipped
     anew = replace(pipeline.bundle.manifest, thresholds=Thresholds(calibration((0.6, 1e-3))))
     monkeypatch.setattr(pipeline.bundle, "manifest", anew)
     assert door.verify(people[0].name, *probes[0]).threshold == 0.6
@@ -121,7 +122,7 @@ def test_ordinary_people_and_copies_of_them_raise_nothing(pipeline, shared_data)
     files = [pictures[n] for n in (0, 1) for pictures in people]
     faces = unit(np.stack([pipeline.embed(read_image(file)) for file in files]))
     stored = pipeline.bundle.require_threshold()
-    assert shortfall(stored, faces[:40]) == shortfall(stored, faces) == 0
+    assert site_raise(stored, faces[:40]) == site_raise(stored, faces) == 0
 
 
 def test_liveness_is_on_by_default_and_says_why_it_refuses(pipeline, speakers, tmp_path):
@@ -162,12 +163,12 @@ def test_a_whole_attempt_is_judged_for_liveness(pipeline, speakers, tmp_path, mo
         assert door.enroll("Bob", speakers[1][:3], liveness=False).embeddings == 3
 
 
-def test_a_long_clip_is_decided_on_its_last_usable_frames(pipeline, speakers, tmp_path):
+def test_a_long_clip_is_thinned_and_decided_on_its_last_person(pipeline, speakers, tmp_path):
     ada, stranger, dark = speakers[0], speakers[3], [frame // 16 for frame in speakers[0]]
     with Door.open(pipeline, tmp_path / "people.db", liveness=False) as door:
         door.enroll("Ada", ada[:5])
-        attempt = door.attempt().load(stranger + ada + ada[::-1][:10])
-        assert len(attempt) == 32 and door.verify("Ada", attempt)
+        attempt = door.attempt().load(stranger + ada)
+        assert len(attempt) == 16 and door.verify("Ada", attempt)
         assert not door.verify("Ada", ada + ada[::-1] + stranger[:5])
         eyes = pipeline.locate(ada[0])
-        assert len(door.attempt().load(ada[:6] + dark + dark, eyes)) == 6
+        assert len(door.attempt().load(ada[:6] + dark, eyes)) == 6

@@ -19,9 +19,9 @@ from edgebio.errors import CheckError, InputError
 from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.graph.precision.fallback import load_graph
 from edgebio.graph.session import open_graph, open_rounded
+from edgebio.media.samples import list_samples
 from edgebio.recipes import load_recipe
-from edgebio.runtime.pipeline import Pipeline
-from edgebio.vision.samples import list_samples
+from edgebio.recognition.pipeline import Pipeline
 from tests.graph.precision_models import convolutions, feeds, foreign_bundle, perceptron
 
 RECIPES = Path(__file__).parents[2] / "calibration"

@@ -15,10 +15,10 @@ from edgebio.calibration.gate import Gate
 from edgebio.calibration.graphs import judge_stored, settle_helpers
 from edgebio.graph.precision.fallback import load_graph
 from edgebio.graph.session import open_graph
+from edgebio.media.read import read_image
+from edgebio.media.samples import list_samples
 from edgebio.vision.frame import Frame
 from edgebio.vision.locate import find_face
-from edgebio.vision.read import read_image
-from edgebio.vision.samples import list_samples
 from edgebio.vision.view import View
 
 

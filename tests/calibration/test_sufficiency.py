@@ -16,7 +16,7 @@ from edgebio.calibration.decisions import Scores, compare
 from edgebio.calibration.revalidate import store_thresholds
 from edgebio.calibration.sufficiency import face_shortfall
 from edgebio.errors import InputError
-from edgebio.vision.samples import list_samples
+from edgebio.media.samples import list_samples
 from tests.graph.precision_models import feeds, foreign_bundle, perceptron
 
 

@@ -17,7 +17,7 @@ from edgebio.calibration import revalidate
 from edgebio.calibration.revalidate import store_thresholds
 from edgebio.evaluation import intervals
 from edgebio.evaluation.evaluate import evaluate
-from edgebio.vision.samples import list_samples
+from edgebio.media.samples import list_samples
 from edgebio.vision.synthetic import write_people
 from tests.access.kit import calibrated, calibration
 

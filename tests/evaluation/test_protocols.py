@@ -7,7 +7,7 @@ from edgebio.arrays import unit
 from edgebio.evaluation.embed import Embedded
 from edgebio.evaluation.pooling import pool
 from edgebio.evaluation.protocols import closed_set, video_to_still
-from edgebio.vision.samples import Sample
+from edgebio.media.samples import Sample
 
 
 def item(path, frames):

@@ -18,12 +18,11 @@ from edgebio.export.face_model import load_face_model
 from edgebio.export.model import export
 from edgebio.export.training_crops import write_training_crops
 from edgebio.graph.session import open_session
+from edgebio.media.samples import list_samples
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
-from edgebio.vision.samples import list_samples
-from edgebio.vision.stream import Stream
 from edgebio.vision.synthetic import render
 
 WIDTH, HEIGHT = 48, 32
@@ -206,7 +205,7 @@ def test_pytorch_on_the_training_crops_gives_the_doors_embeddings(cli, data, set
     bundle = export(tmp_path / "m.pt2", tmp_path / "bundle", face=face)
     samples = [sample for sample in list_samples(data) if sample.path.name != "broken.png"]
     with Pipeline.load(bundle, device="cpu") as pipeline:
-        tracks = [Stream(pipeline).read(sample).embeddings for sample in samples]
+        tracks = [pipeline.stream().read(sample).embeddings for sample in samples]
     expected = unit(model.features(torch.tensor(crops).flatten(1)).detach().numpy())
     np.testing.assert_allclose(np.concatenate(tracks), expected, atol=1e-5)
     owners = [sample for sample, track in zip(samples, tracks, strict=True) for _ in track]

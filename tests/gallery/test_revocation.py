@@ -16,7 +16,6 @@ from edgebio.errors import EdgebioError, InputError
 from edgebio.gallery import admin
 from edgebio.gallery.card import Card
 from edgebio.gallery.database import DamageError
-from edgebio.gallery.header import SiteThreshold
 from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.restore import Restored, restore
 from edgebio.gallery.source import ConsentError
@@ -302,31 +301,3 @@ def test_rotating_a_shared_key_shuts_no_other_door(path, tmp_path, copied):
     )
     subprocess.run(remedy, shell=True, check=True, capture_output=True)
     assert sorted(contents(path)) == ["Ada", "Bob"]
-
-
-@pytest.mark.parametrize(
-    ("own", "source", "synced", "restored"),
-    [
-        (("a", 0.1), ("a", 0.2), ("a", 0.2), ("a", 0.2)),
-        (("a", 0.3), ("a", 0.2), ("a", 0.3), ("a", 0.3)),
-        (("a", 0.3), ("b", 0.2), ("b", 0.2), ("a", 0.3)),
-        (None, ("b", 0.2), ("b", 0.2), ("b", 0.2)),
-        (("a", 0.3), None, ("a", 0.3), ("a", 0.3)),
-    ],
-)
-def test_a_site_threshold_travels(path, tmp_path, own, source, synced, restored):
-    def held(path, *value):
-        with Gallery(path) as gallery, gallery.write() as records:
-            for fields in value:
-                records.set_site_threshold("model", fields and SiteThreshold(*fields))
-            assert records.site_threshold("another") is None
-            return records.site_threshold("model")
-
-    held(path, source)
-    with Gallery(path) as gallery:
-        admin.backup(gallery, saved := tmp_path / "later.db")
-    sync(path, door := tmp_path / "door.db")
-    for target, carry, expected in ((door, sync, synced), (path, restore, restored)):
-        held(target, own)
-        carry(saved, target, None, Path(f"{path}.key"))
-        assert held(target) == SiteThreshold(*expected)

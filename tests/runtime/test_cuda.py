@@ -46,7 +46,7 @@ def test_every_name_is_in_the_bindings():
 
 
 def test_the_tensorrt_modules_import_neither_torch_nor_onnx_runtime():
-    modules = "cli", "export.engine", "plugin.fields", "runtime.pipeline", "runtime.tensorrt"
+    modules = "cli", "export.engine", "plugin.fields", "recognition.pipeline", "runtime.tensorrt"
     script = "".join(f"import edgebio.{name}; " for name in modules)
     command = [sys.executable, "-c", script + "import sys; print(*sys.modules)"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()

@@ -11,7 +11,7 @@ from time import monotonic
 
 import cv2
 
-from edgebio.service.camera import Camera
+from edgebio.media.camera import Camera
 
 _DECODE = (
     "protocols=tcp ! rtph264depay ! h264parse ! avdec_h264 max-threads=1 ! videoconvert "

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edgebio.graph.session import open_session
-from edgebio.vision.read import read_image, read_video
+from edgebio.media.read import read_image, read_video
 from edgebio.vision.refine import NETWORK_FILE, opencv_pupils
 
 THREADS = 4

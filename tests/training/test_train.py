@@ -10,7 +10,9 @@ import torch
 from edgebio import InputError, Pipeline
 from edgebio.arrays import unit
 from edgebio.bundle.folder import Bundle
+from edgebio.media.samples import list_samples
 from edgebio.models.run import Run
+from edgebio.recognition.crops import crop_sample
 from edgebio.training import for_bundle, loop
 from edgebio.training.aggregation import Views, beats_average, train_aggregator, validate_aggregator
 from edgebio.training.augment import centre, vary
@@ -18,8 +20,6 @@ from edgebio.training.cache import cached_crops
 from edgebio.training.distributed import World
 from edgebio.training.recipe import PRESETS, Aggregation, AggregatorRecipe, Augment, choose_recipe
 from edgebio.training.train import AVERAGE_POOLING, train
-from edgebio.vision.samples import list_samples
-from edgebio.vision.stream import Cropper, Stream
 from edgebio.vision.synthetic import render, write_people
 from tests.access.kit import calibrated
 
@@ -164,7 +164,7 @@ def test_the_aggregator_learns_to_ignore_damaged_frames_and_to_refuse_empty_clip
 def test_cached_crops_are_the_doors_own(few, tmp_path):
     settings, samples = PRESETS["cs-vit"]["small"].preprocess, list_samples(few)[:3]
     crops = cached_crops(samples, [0, 0, 1], settings, tmp_path)
-    expected = Stream(Cropper(settings, None)).read(samples[2]).embeddings[0]
+    expected = crop_sample(samples[2], settings, None)[0]
     assert [rows.tolist() for rows in crops.people] == [[0, 1], [2]]
     np.testing.assert_allclose(centre(crops.pixels[2], settings), expected, atol=0.07)
     unvaried = vary(

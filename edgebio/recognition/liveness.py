@@ -11,10 +11,10 @@ from edgebio.arrays import Array, Floats
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Readout
 from edgebio.errors import AcquisitionError, CheckError
+from edgebio.recognition.identity import Track
 from edgebio.runtime.backend import Backend
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
-from edgebio.vision.track import Track
 from edgebio.vision.view import View
 
 _LEAST_ROOM = 1.1

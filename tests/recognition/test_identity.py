@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgebio.arrays import unit
+from edgebio.media.read import read_image
+from edgebio.recognition.identity import last_person, same_person
 from edgebio.vision.frame import Frame
-from edgebio.vision.read import read_image
 from edgebio.vision.synthetic import is_synthetic, render
-from edgebio.vision.track import last_person, same_person
 from edgebio.vision.view import View
 
 owners = st.lists(st.integers(0, 3), min_size=1, max_size=32).map(np.array)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from edgebio import Eyes, InputError
-from edgebio.vision import samples
-from edgebio.vision.eyes_csv import read_eyes_csv
+from edgebio.media import samples
+from edgebio.media.eyes_csv import read_eyes_csv
+from edgebio.media.samples import list_samples, open_sample
+from edgebio.recognition.crops import crop_sample
 from edgebio.vision.face_input import FaceInput, Region
-from edgebio.vision.samples import list_samples, open_sample
-from edgebio.vision.stream import Cropper, Stream
 
 HEADER = "path,left_x,left_y,right_x,right_y"
 CLEAN = f"{HEADER}\nZoë B/1.png,982.5,316,1089.5,312\n"
@@ -177,7 +177,7 @@ def test_ready_cut_pairs(tmp_path):
     crops = np.random.default_rng(0).integers(256, size=(2, 16, 16), dtype=np.uint8)
     cv2.imwrite(str(tmp_path / "a_periocular.png"), crops[1])
     with pytest.raises(InputError, match="NAME_forehead"):
-        Stream(Cropper(settings, None)).read(open_sample(tmp_path / "a_periocular.png"))
+        crop_sample(open_sample(tmp_path / "a_periocular.png"), settings, None)
     cv2.imwrite(str(tmp_path / "a_forehead.png"), crops[0])
-    found = Stream(Cropper(settings, None)).read(open_sample(tmp_path / "a_periocular.png"))
-    np.testing.assert_array_equal(found.embeddings[0], crops)
+    found = crop_sample(open_sample(tmp_path / "a_periocular.png"), settings, None)
+    np.testing.assert_array_equal(found[0], crops)

@@ -42,7 +42,7 @@ def read_levels(path: Path) -> Array:
 
 def read_video(path: Path, limit: int = MAX_VIDEO_FRAMES) -> Iterator[Array]:
     """BGR frames as a player shows them; at most `limit`, spread evenly over the video."""
-    from edgebio.vision.video import decode
+    from edgebio.media.video import decode
 
     _check_file(path)
     yield from decode(path, limit)

@@ -13,18 +13,18 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import DETECTOR, MODEL, Precision
 from edgebio.bundle.selftest import Tensors
 from edgebio.errors import AcquisitionError, CheckError, InputError
+from edgebio.recognition.acquire import FaceFinder, Requirements
+from edgebio.recognition.capture import CLIP_FRAMES
+from edgebio.recognition.liveness import LivenessNetworks
+from edgebio.recognition.matcher import Matcher
+from edgebio.recognition.stream import Stream
 from edgebio.runtime.backend import Backend
-from edgebio.runtime.liveness import LivenessNetworks
-from edgebio.runtime.matcher import Matcher
 from edgebio.runtime.select import BackendName, DeviceName, open_backend
 from edgebio.vision.detect import opencv_network
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import BLANK_LEVEL, FaceInput
 from edgebio.vision.frame import Eyes, Frame
-from edgebio.vision.locate import find_face
-from edgebio.vision.stream import Stream
-from edgebio.vision.track import CLIP_FRAMES
 from edgebio.vision.view import View
 
 
@@ -61,10 +61,6 @@ class Pipeline:
         return self.bundle.manifest.networks[MODEL].outputs[0].shape[-1]
 
     @property
-    def shape(self) -> tuple[int]:
-        return (self.dimensions,)
-
-    @property
     def face_input(self) -> FaceInput:
         return self.bundle.face_input
 
@@ -72,26 +68,25 @@ class Pipeline:
         """The unit-length embedding of the one face in a frame (see `Frame.of`).
 
         Without `eyes` the face is found first. Raises `AcquisitionError` if there is none or it
-        is too poor. Of a CUDA frame with `eyes`, only blankness is judged.
+        is too poor.
         """
-        frame = Frame.of(frame)
-        if eyes is not None and not frame.on_host:
-            return self.embed_face(Face.at(frame, eyes))
-        stream = Stream(self, 1)
+        stream = self.stream(1)
         stream.add(frame, eyes)
         return stream.window.embeddings[0]
 
     def locate(self, frame: Any) -> Eyes:
         """The eye points of the one face in a frame, which must be good enough to recognise."""
-        least = self.face_input.min_eye_distance
         with self.view(Frame.of(frame)) as view:
-            eyes = find_face(view, least).eyes
-            view.check_quality(eyes, least)
-        return eyes
+            seen = FaceFinder(self.face_input, Requirements()).find(view, None, live=True)
+        if seen.failure:
+            raise seen.failure
+        assert seen.face
+        return seen.face.eyes
 
-    def stream(self, size: int = CLIP_FRAMES, **options: Any) -> Stream:
+    def stream(self, size: int = CLIP_FRAMES, **requirements: Any) -> Stream:
         """A window over a video, which tells people apart at the bundle's threshold."""
-        return Stream(self, size, threshold=self.matcher.same_person_threshold, **options)
+        threshold = self.matcher.same_person_threshold
+        return Stream(self, size, threshold, Requirements(**requirements))
 
     def view(self, frame: Frame) -> AbstractContextManager[View]:
         """A frame as the backend's device reads it."""

@@ -13,8 +13,8 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.errors import InputError, MissingError
+from edgebio.media.read import read_video
 from edgebio.progress import log
-from edgebio.vision.read import read_video
 
 CameraState = Literal["none", "working", "no frames", "frozen"]
 """The protocol numbers them in this order."""
@@ -100,7 +100,7 @@ class Camera:
 
     def _play_file(self) -> bool:
         """Play a recording once, as a player shows it; say whether it played to its end."""
-        from edgebio.vision.video import frame_rate
+        from edgebio.media.video import frame_rate
 
         path = Path(self._source.name)
         try:

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from edgebio import InputError, read_image
+from edgebio.media.read import read_levels, read_video
 from edgebio.vision.frame import Frame
-from edgebio.vision.read import read_levels, read_video
 from edgebio.vision.synthetic import render
 
 av = pytest.importorskip("av")
@@ -106,7 +106,7 @@ def test_a_deep_picture_is_turned_upright(tmp_path):
 
 @pytest.mark.parametrize("stored", [BGR, BGR.astype(np.uint16) * 257, GREY.astype(np.uint16) * 257])
 def test_bands_join_without_a_seam(tmp_path, monkeypatch, stored):
-    monkeypatch.setattr("edgebio.vision.read._BAND_PIXELS", 1000)
+    monkeypatch.setattr("edgebio.media.read._BAND_PIXELS", 1000)
     cv2.imwrite(str(tmp_path / "a.png"), stored)
     np.testing.assert_array_equal(read_image(tmp_path / "a.png"), BGR if stored.ndim == 3 else GREY)
 
@@ -315,7 +315,7 @@ def test_a_truncated_video_is_named(video, suffix):
 
 
 def test_a_later_frame_is_held_to_the_limit_by_the_decoder(video, monkeypatch):
-    monkeypatch.setattr("edgebio.vision.video._DECODING", {"max_pixels": "50000"})
+    monkeypatch.setattr("edgebio.media.video._DECODING", {"max_pixels": "50000"})
     small, large = video.with_name("small.h264"), video.with_name("large.h264")
     ffmpeg("-i", video, small)
     ffmpeg("-i", video, "-s", "320x320", "-frames:v", 1, large)
@@ -334,6 +334,6 @@ def test_a_playlist_or_a_sound_is_no_video(video):
 
 
 def test_too_many_frames_are_refused_before_the_first(video, monkeypatch):
-    monkeypatch.setattr("edgebio.vision.video.MAX_VIDEO_FRAMES", 20)
+    monkeypatch.setattr("edgebio.media.video.MAX_VIDEO_FRAMES", 20)
     with pytest.raises(InputError, match="limit"):
         next(read_video(video))

@@ -10,7 +10,8 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import AGGREGATOR, RERANKER
 from edgebio.bundle.selftest import Tensors
 from edgebio.bundle.thresholds import SHORTEST_CLIP, Threshold, Thresholds
-from edgebio.vision.track import most_typical
+from edgebio.recognition.identity import most_typical
+from edgebio.recognition.thresholds import in_force
 
 NO_MATCH = -1.0
 """The score of a clip with no frames, and of anything that is not a number."""
@@ -41,8 +42,12 @@ class Matcher:
     by the cosine of its most typical frame. `video` overrides that choice, to set thresholds.
     """
 
-    def __init__(self, bundle: Bundle, run: Callable[[str, Tensors], Tensors]) -> None:
+    def __init__(
+        self, bundle: Bundle, run: Callable[[str, Tensors], Tensors], raised_by: float = 0.0
+    ) -> None:
         self._bundle, self._run = bundle, run
+        self.raised_by = raised_by
+        """What a site adds to the bundle's thresholds."""
         networks = bundle.manifest.networks
         self.has_aggregator = AGGREGATOR in networks
         shapes = {t.name: t.shape for t in networks[RERANKER].inputs} if self.has_aggregator else {}
@@ -50,9 +55,19 @@ class Matcher:
         """How many people `search` returns, and re-ranks in one batch."""
         self._slots = shapes["mask"][1] if shapes else 0
 
+    def raised(self, by: float) -> "Matcher":
+        """The same rule at a site that adds this much to the bundle's thresholds."""
+        return Matcher(self._bundle, self._run, by)
+
     @property
     def thresholds(self) -> Thresholds:
-        return self._bundle.manifest.thresholds
+        """Those in force."""
+        return in_force(self._bundle.manifest.thresholds, self.raised_by)
+
+    @property
+    def still(self) -> Threshold:
+        """The still threshold in force, or an error that says how to set one."""
+        return self._bundle.require_threshold().raised(self.raised_by)
 
     @property
     def same_person_threshold(self) -> float | None:
@@ -63,7 +78,8 @@ class Matcher:
     @property
     def scores_clips(self) -> bool:
         """Whether a long enough track is scored whole. Before any threshold is set, it may be."""
-        return bool(self.thresholds.video or not self.thresholds.still)
+        stored = self._bundle.manifest.thresholds
+        return bool(stored.video or not stored.still)
 
     def is_video(self, frames: Floats) -> bool:
         """Whether these frames are scored as a clip."""
@@ -71,7 +87,7 @@ class Matcher:
 
     def threshold(self, frames: Floats) -> Threshold:
         """The one that the score of these frames is held to."""
-        still, video = self._bundle.require_threshold(), self.thresholds.video
+        still, video = self.still, self.thresholds.video
         return video if video and self.is_video(frames) else still
 
     def score(self, templates: Floats, frames: Floats, *, video: bool | None = None) -> Floats:
@@ -84,6 +100,13 @@ class Matcher:
         else:
             scores = templates @ _pooled(frames, video)
         return np.where(np.isfinite(scores), scores, np.float32(NO_MATCH))
+
+    def score_as_video(self, templates: Floats, frames: Floats) -> Floats:
+        """`score`, shifted so that the threshold of a long clip decides these frames too."""
+        scores, stored = self.score(templates, frames), self._bundle.manifest.thresholds
+        if stored.still and stored.video and not self.is_video(frames):
+            scores += np.float32(stored.video.verify.threshold - stored.still.verify.threshold)
+        return scores
 
     def search(self, templates: Floats, frames: Floats, *, video: bool | None = None) -> Candidates:
         """Shortlist by cosine, and then rank those by `score`."""

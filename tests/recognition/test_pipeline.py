@@ -6,13 +6,13 @@ import torch
 
 from edgebio import AcquisitionError, CheckError, Frame, InputError, Pipeline
 from edgebio.arrays import unit
+from edgebio.media.read import read_video
+from edgebio.media.samples import open_sample
 from edgebio.models.run import Run
-from edgebio.runtime.matcher import NO_MATCH
+from edgebio.recognition.matcher import NO_MATCH
 from edgebio.vision.crop import align
 from edgebio.vision.enhance import normalise
 from edgebio.vision.face import Face
-from edgebio.vision.read import read_video
-from edgebio.vision.samples import open_sample
 from edgebio.vision.synthetic import render
 
 

@@ -13,18 +13,18 @@ from edgebio.arrays import Array, Floats, evenly
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.files import absence, is_litter, sha256
 from edgebio.limits import MAX_VIDEO_FRAMES
-from edgebio.progress import log
-from edgebio.vision.crop import resize
-from edgebio.vision.eyes_csv import eyes_listed_above, read_eyes_csv
-from edgebio.vision.face_input import FaceInput
-from edgebio.vision.frame import Eyes
-from edgebio.vision.read import (
+from edgebio.media.eyes_csv import eyes_listed_above, read_eyes_csv
+from edgebio.media.read import (
     IMAGE_SUFFIXES,
     VIDEO_SUFFIXES,
     read_image,
     read_levels,
     read_video,
 )
+from edgebio.progress import log
+from edgebio.vision.crop import resize
+from edgebio.vision.face_input import FaceInput
+from edgebio.vision.frame import Eyes
 
 _CUT = re.compile(r"(.*)_(forehead|periocular)", re.IGNORECASE)
 _EXPECTED = re.compile(r"(eyes|cards)\.csv|(readme|licen[cs]e).*", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""The frames of one person, told from those of others by their embeddings."""
+"""Whose frames they are: one person's are told from those of others by their embeddings."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -6,10 +6,8 @@ from itertools import compress
 import numpy as np
 
 from edgebio.arrays import Array, Floats, unit
+from edgebio.bundle.thresholds import Threshold
 from edgebio.vision.face import Face
-
-CLIP_FRAMES = 32
-"""The most frames of one clip that are used."""
 
 _CONFIRMED = 3
 """Fewer frames than this that match none before them may be a blink, and not a newcomer."""
@@ -65,3 +63,31 @@ def last_person(embeddings: Floats, threshold: float | None) -> Array:
             same[:end] = found
             break
     return same
+
+
+def commonest_person(embeddings: Floats, still: Threshold | None) -> Array:
+    """Which embeddings match the commonest face; none if most are plainly of other people.
+
+    A stranger blended into a template would be let in, so only what the door itself would
+    match is kept. Pose and light may differ, so the majority is counted more loosely.
+    """
+    if len(embeddings) < 2 or not still:
+        return np.arange(len(embeddings)) == 0
+    threshold = still.verify.threshold
+    support = (embeddings @ embeddings.T > threshold).sum(axis=1)
+    commonest = np.flatnonzero(support == support.max())
+    anchor = commonest[most_typical(embeddings[commonest]) if len(commonest) > 2 else 0]
+    kept = same_person(embeddings, anchor, threshold)
+    loosest = min(point.threshold for point in still.points)
+    alike = embeddings @ unit(embeddings[kept].sum(axis=0)) > loosest
+    return kept & (2 * alike.sum() > len(embeddings))
+
+
+def only_person(embeddings: Floats, still: Threshold | None) -> Array:
+    """As `commonest_person`, and none if a second one holds much of a clip: either may be meant."""
+    kept = commonest_person(embeddings, still)
+    if still and not kept.all():
+        rest = embeddings[~kept]
+        second = (rest @ rest.T > still.verify.threshold).sum(axis=1).max()
+        kept &= second < max(2, kept.sum() / 3)
+    return kept

@@ -8,9 +8,9 @@ import pytest
 
 from edgebio.errors import InputError, MissingError
 from edgebio.gallery import admin
-from edgebio.service import camera as camera_module
+from edgebio.media import camera as camera_module
+from edgebio.media.camera import Backlog, Camera
 from edgebio.service import requests as service_module
-from edgebio.service.camera import Backlog, Camera
 from edgebio.service.protocol import Status
 from tests.access import kit
 from tests.access.kit import BOBS_CARD, CARD, ENROLL, PING, STATUS, VERIFY, wait_for, write_video

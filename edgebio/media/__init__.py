@@ -1,0 +1,1 @@
+"""Pictures, videos, folders and cameras, as frames."""

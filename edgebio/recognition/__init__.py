@@ -1,0 +1,1 @@
+"""One attempt, whoever asks: from frames to a score and its threshold. It knows no gallery."""
