@@ -4,9 +4,8 @@ python -m benchmarks.recognition --help
 """
 
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,18 +14,14 @@ import numpy as np
 import typer
 
 from benchmarks.stock import opencv_sface
-from edgebio import AcquisitionError, CheckError, Door, Frame, InputError, Pipeline, read_image
+from edgebio import AcquisitionError, CheckError, Door, Pipeline, read_image
 from edgebio.access.decision import Policy
 from edgebio.arrays import Floats, unit
 from edgebio.evaluation.attacks import measure_liveness
 from edgebio.evaluation.embed import embed_samples
 from edgebio.evaluation.metrics import Trials
-from edgebio.export.published import PUBLISHED
 from edgebio.media.samples import Sample, list_samples
-from edgebio.vision.cover import cover
-from edgebio.vision.detect import MIN_SCORE, detector_file, opencv_network
-from edgebio.vision.locate import find_face
-from edgebio.vision.view import View
+from edgebio.vision.detect import MIN_SCORE, detector_file
 
 ENROLLED = 3
 """Pictures of each person."""
@@ -135,20 +130,6 @@ def distance(bundle: Path, data: Path) -> None:
             f"eyes {apart:.0f} pixels apart: {np.isnan(scores)[own].sum()} of {len(people)} not "
             f"acquired, {accepted[own].mean():.1%} accepted, FMR {accepted[~own].mean():.3%}"
         )
-
-
-@app.command()
-def covers(sets: list[Path]) -> None:
-    """How often enrolment would warn of a cover, in at most 400 faces of each set."""
-    detector, face_input = opencv_network(), PUBLISHED["sface"].description.face_input()
-    for data in sets:
-        samples, found = list_samples(data), Counter[str | None]()
-        for sample in samples[:: 1 + len(samples) // 400]:
-            with suppress(AcquisitionError, InputError):
-                found[
-                    cover(find_face(View(Frame.of(read_image(sample.path)), detector)), face_input)
-                ] += 1
-        print(data, {name: f"{count / found.total():.0%}" for name, count in found.most_common()})
 
 
 @app.command()

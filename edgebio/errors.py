@@ -14,6 +14,11 @@ Failure = Literal[
     "unreadable",
     "no colour",
     "too close",
+    "not upright",
+    "turned away",
+    "too bright",
+    "covered",
+    "poor quality",
 ]
 
 

@@ -21,8 +21,8 @@ from edgebio.media.samples import Sample, list_people
 from edgebio.parallel import in_threads
 from edgebio.recognition.identity import commonest_person
 from edgebio.recognition.matcher import template_sum
-from edgebio.vision.cover import cover
 from edgebio.vision.frame import Eyes
+from edgebio.vision.mask import wears_mask
 
 BATCH = 64
 """People in one transaction: the most work that Ctrl-C can lose."""
@@ -47,7 +47,7 @@ class Enrolment:
     skipped: list[str] = field(default_factory=list)
     """Each sample that was poor or unreadable, and why."""
     warnings: list[str] = field(default_factory=list)
-    """Each sample that was enrolled although something seems to cover the face."""
+    """Each sample that was enrolled although a mask seems to cover the face."""
     refused: str | None = None
     """Why the person was not enrolled."""
     card_withheld: str | None = None
@@ -107,7 +107,7 @@ class SampleReader:
             else:
                 if len(track):
                     usable.append((label, track.embeddings))
-                    report.warnings += self._cover_warning(label, attempt)
+                    report.warnings += self._mask_warning(label, attempt)
                 else:
                     errors.insert(0, RefusedError(f"{label}: {_SEVERAL_PEOPLE}"))
         # Each sample has one vote however long it is, and a still wins a tie with a clip.
@@ -162,9 +162,9 @@ class SampleReader:
         alike = commonest_person(np.array(totals), self.still)
         return len(totals) > 1 and 2 * alike.sum() > len(totals)
 
-    def _cover_warning(self, label: str, attempt: Attempt) -> list[str]:
-        """People who are enrolled behind the same kind of cover match each other."""
-        if self.bundle.manifest.synthetic or not (face := attempt.last_face):
-            return []
-        covering = cover(face, self.bundle.face_input)
-        return [f"{label}: {covering} may cover the face. Use a bare one"] if covering else []
+    def _mask_warning(self, label: str, attempt: Attempt) -> list[str]:
+        """Someone who is enrolled in a mask is recognised less often."""
+        face = None if self.bundle.manifest.synthetic else attempt.last_face
+        if face and wears_mask(face, self.bundle.face_input):
+            return [f"{label}: a mask may cover the face. Use a bare one"]
+        return []

@@ -9,8 +9,8 @@ from edgebio.access.attempt import Attempt
 from edgebio.access.decision import DeniedError
 from edgebio.arrays import Array
 from edgebio.bundle.thresholds import SHORTEST_CLIP
-from edgebio.vision.cover import cover
 from edgebio.vision.frame import Frame
+from edgebio.vision.mask import wears_mask
 
 DECISION_FRAMES = SHORTEST_CLIP
 """The fewest that a video threshold holds for."""
@@ -21,7 +21,16 @@ PATIENCE = 2.0
 """Seconds, after which an attempt is decided on the frames that it has."""
 
 Hint = Literal[
-    "none", "closer", "more light", "hold still", "uncover", "step back", "one at a time"
+    "none",
+    "closer",
+    "more light",
+    "hold still",
+    "uncover",
+    "step back",
+    "one at a time",
+    "head upright",
+    "face the camera",
+    "less light",
 ]
 """The protocol numbers them in this order."""
 
@@ -31,6 +40,12 @@ _HINTS: dict[str, Hint] = {
     "blurred": "hold still",
     "too close": "step back",
     "several faces": "one at a time",
+    "not upright": "head upright",
+    "turned away": "face the camera",
+    "too bright": "less light",
+    "covered": "uncover",
+    # Of its causes, a cover is the one that the person can mend.
+    "poor quality": "uncover",
 }
 
 _PATCH = 24
@@ -44,8 +59,8 @@ def hint(attempt: Attempt) -> Hint:
     if attempt.last_failure:
         return _HINTS.get(attempt.last_failure.failure, "none")
     face, bundle = attempt.in_view, attempt.bundle
-    covered = face and not bundle.manifest.synthetic and cover(face, bundle.face_input)
-    return "uncover" if covered else "none"
+    masked = face and not bundle.manifest.synthetic and wears_mask(face, bundle.face_input)
+    return "uncover" if masked else "none"
 
 
 class Presentation:

@@ -8,10 +8,12 @@ import numpy as np
 
 from edgebio.arrays import Floats
 from edgebio.errors import AcquisitionError, InputError
+from edgebio.recognition.quality import DOOR, ENROLMENT, Limits, check_picture, check_size
 from edgebio.vision.face import Face
 from edgebio.vision.face_input import FaceInput
 from edgebio.vision.frame import Eyes, Frame
 from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest, Tracker
+from edgebio.vision.orientation import turn_to_upright
 from edgebio.vision.quality import is_dark
 from edgebio.vision.synthetic import is_synthetic
 from edgebio.vision.view import View
@@ -43,6 +45,10 @@ class Requirements:
     def __post_init__(self) -> None:
         if not 0 <= self.min_face < 1:
             raise InputError("the least face is a fraction of the frame's height, such as 0.125")
+
+    @property
+    def limits(self) -> Limits:
+        return ENROLMENT if self.enrolling else DOOR
 
 
 @dataclass(frozen=True)
@@ -92,10 +98,11 @@ class FaceFinder:
 
     def _check(self, view: View, face: Face, min_face: float) -> None:
         least_height = min_face * min(face.frame.height, face.frame.width)
-        if not self._requirements.keep_poor:
-            view.check_quality(face.eyes, self._least)
         if face.box_or_usual[3] < least_height:
             raise AcquisitionError("too small", "too far from the reader")
+        if not self._requirements.keep_poor:
+            check_size(face.eyes, self._least)
+            check_picture(face, view.look(face.eyes), self._requirements.limits)
         # Nothing says that the person who is meant is the one nearest to the camera.
         if self._requirements.enrolling and any(
             other.box[3] >= least_height and other.eyes.distance >= self._least
@@ -113,6 +120,23 @@ class Acquirer:
 
     def observe(self, frame: Frame, eyes: Eyes | None, *, live: bool) -> Observation:
         """The observation's face shows the caller's own frame, unless faces are kept."""
+        seen = self._observe(frame, eyes, live=live)
+        if eyes is None and self._may_be_turned(frame, seen, live=live):
+            degrees = turn_to_upright(frame, self._pipeline.detector, seen.face)
+            if degrees:
+                advice = f"the picture must be turned {degrees} degrees clockwise"
+                return seen.failed(AcquisitionError("not upright", advice))
+        return seen
+
+    def observe_crops(self, crops: Floats) -> Observation:
+        """Of a ready-cut sample, which has no frame to judge."""
+        if self._requirements.synthetic_only:
+            raise self._not_synthetic()
+        embedding = self._pipeline.embed_crops(crops)
+        self._check_embedding(embedding)
+        return Observation(embedding=embedding)
+
+    def _observe(self, frame: Frame, eyes: Eyes | None, *, live: bool) -> Observation:
         pipeline, requirements = self._pipeline, self._requirements
         with pipeline.view(frame) as view:
             seen = self._finder.find(view, eyes, live=live)
@@ -126,6 +150,7 @@ class Acquirer:
                     liveness = pipeline.liveness.probability(face)
                     stages["liveness"] = (perf_counter() - start) * 1e3
                 embedding = pipeline.embed_face(face)
+                self._check_embedding(embedding, face.pupils)
             except AcquisitionError as error:
                 return seen.failed(error)
             if requirements.keep_faces:
@@ -134,11 +159,24 @@ class Acquirer:
                 face = face._replace(frame=Frame.of(np.array(host.pixels), host.format))
         return Observation(face, None, embedding, liveness, stages)
 
-    def observe_crops(self, crops: Floats) -> Observation:
-        """Of a ready-cut sample, which has no frame to judge."""
-        if self._requirements.synthetic_only:
-            raise self._not_synthetic()
-        return Observation(embedding=self._pipeline.embed_crops(crops))
+    def _check_embedding(self, embedding: Floats, pupils: float = 1.0) -> None:
+        requirements, cohort = self._requirements, self._pipeline.cohort
+        if requirements.keep_poor:
+            return
+        if cohort:
+            cohort.check(embedding, requirements.limits.lean, pupils)
+        elif requirements.enrolling and pupils < requirements.limits.pupils:
+            # Only a cohort could tell this from a head so tilted that the detector misplaces it.
+            raise AcquisitionError("poor quality", "the pupils cannot be seen")
+
+    def _may_be_turned(self, frame: Frame, seen: Observation, *, live: bool) -> bool:
+        """Finding out takes three more detections, which a door's own frames cannot afford."""
+        requirements = self._requirements
+        if requirements.keep_poor or not frame.on_host or (live and not requirements.enrolling):
+            return False
+        if seen.face:
+            return seen.face.pupils < 0.5
+        return seen.failure is not None and seen.failure.failure == "no face"
 
     def _not_synthetic(self) -> InputError:
         return InputError(

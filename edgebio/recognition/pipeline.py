@@ -15,6 +15,7 @@ from edgebio.bundle.selftest import Tensors
 from edgebio.errors import AcquisitionError, CheckError, InputError
 from edgebio.recognition.acquire import FaceFinder, Requirements
 from edgebio.recognition.capture import CLIP_FRAMES
+from edgebio.recognition.cohort import Cohort
 from edgebio.recognition.liveness import LivenessNetworks
 from edgebio.recognition.matcher import Matcher
 from edgebio.recognition.stream import Stream
@@ -35,6 +36,7 @@ class Pipeline:
         self.bundle = bundle
         self.backend = backend
         self.matcher = Matcher(bundle, backend.run)
+        self.cohort = Cohort.of(bundle)
         self.liveness = LivenessNetworks(bundle, backend, self.view)
         self.detector = self._detect if DETECTOR in bundle.manifest.networks else opencv_network()
 

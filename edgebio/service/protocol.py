@@ -77,6 +77,11 @@ class Status(IntEnum):
     NO_COLOUR = 16
     TOO_CLOSE = 17
     CANCELLED = 18
+    NOT_UPRIGHT = 19
+    TURNED_AWAY = 20
+    TOO_BRIGHT = 21
+    COVERED = 22
+    POOR_QUALITY = 23
     BAD_REQUEST = 32
     FORBIDDEN = 33
     REFUSED = 34

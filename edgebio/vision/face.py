@@ -28,6 +28,8 @@ class Face(NamedTuple):
     """The detector's 5 x 2 points: the eyes, the tip of the nose and the corners of the mouth."""
     others: tuple["Detection", ...] = ()
     """The smaller faces that the detector last found beside it."""
+    pupils: float = 1.0
+    """The probability that both pupils are seen at `eyes`. A caller's own points are trusted."""
 
     @classmethod
     def at(cls, frame: Frame, eyes: Eyes | tuple[float, ...]) -> "Face":
@@ -50,13 +52,19 @@ class Face(NamedTuple):
         middle = np.reshape(self.eyes, (2, 2)).mean(axis=0)
         return _USUAL_BOX * self.eyes.distance + np.append(middle, (0, 0))
 
-    def moved(self, frame: Frame, eyes: Eyes) -> "Face":
+    def moved(self, frame: Frame, eyes: Eyes, pupils: float) -> "Face":
         """This face in a later frame, with its box and landmarks shifted as the eyes were."""
         if self.box is None or self.landmarks is None:
-            return Face(frame, eyes)
+            return Face(frame, eyes, pupils=pupils)
         x = (eyes.left_x + eyes.right_x - self.eyes.left_x - self.eyes.right_x) / 2
         y = (eyes.left_y + eyes.right_y - self.eyes.left_y - self.eyes.right_y) / 2
         shift = np.array([x, y, 0, 0])
         return Face(
-            frame, eyes, self.box + shift, self.score, self.landmarks + shift[:2], self.others
+            frame,
+            eyes,
+            self.box + shift,
+            self.score,
+            self.landmarks + shift[:2],
+            self.others,
+            pupils,
         )

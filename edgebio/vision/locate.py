@@ -99,10 +99,10 @@ def find_face(
     face, *others = _largest_first(faces, np.array([0, 0, frame.width, frame.height]))
     if in_tiles or (face.eyes.distance * face.zoom < _WELL_SEEN and face.zoom < 1):
         face = max(_closer(view, face.box), key=lambda f: f.score, default=face)
-    eyes = view.refine(face.eyes)[0]
+    eyes, pupils = view.refine(face.eyes)
     if not frame.holds(eyes):
         raise AcquisitionError("no face", "both eyes must be in view")
-    return Face(frame, eyes, face.box, face.score, face.landmarks, tuple(others))
+    return Face(frame, eyes, face.box, face.score, face.landmarks, tuple(others), pupils)
 
 
 def _largest_first(faces: list[Detection], frame: Array) -> list[Detection]:
@@ -192,7 +192,7 @@ class Tracker:
         frame, (eyes, certainty) = view.frame, view.refine(last.eyes)
         if certainty <= 0.5 or not frame.holds(eyes):
             return None
-        face, look = last.moved(frame, eyes), view.look(eyes)
+        face, look = last.moved(frame, eyes, certainty), view.look(eyes)
         alike = look.likeness(before) > _SAME_LOOK
         return (face, look) if alike and self._region.holds(frame, face.box_or_usual) else None
 

@@ -1,24 +1,31 @@
-"""Whether a face is good enough to recognise."""
+"""Measures of the eye region, on which `recognition.quality` judges a face.
 
-import math
+All but over-exposure compare the region with itself, so that the tone of the skin cancels out.
+"""
+
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from edgebio.arrays import Array
-from edgebio.errors import AcquisitionError
 from edgebio.vision.enhance import moments
 from edgebio.vision.frame import Eyes, Frame, Part
 
 MIN_PEAK_LEVEL = 24
 """The brightest part of the eye region, of 255. A mean would count dark skin as bad light."""
 
-MIN_SHARPNESS = 0.36
-"""Sharp faces score 0.41 to 1, and about 0.3 under a Gaussian of a tenth of the eye distance."""
-
 THUMBNAIL = (24, 48)
 """Rows and columns: the eyes are 24 pixels apart."""
+
+_WHITE = 247
+"""ISO/IEC 29794-5's least level of an over-exposed pixel."""
+
+_ABOVE_MASK = 17
+"""Rows of the thumbnail."""
+
+_LEFT_SIDE, _RIGHT_SIDE = np.s_[:, 4:22], np.s_[:, 26:44]
+_LENSES = np.s_[9:18, np.r_[5:19, 29:43]]
 
 
 class Look(NamedTuple):
@@ -28,6 +35,43 @@ class Look(NamedTuple):
     low: float
     high: float
     sharpness: float
+    """Down the columns."""
+
+    @property
+    def sharpness_across(self) -> float:
+        """Along the rows, which is what motion from side to side takes away."""
+        return _sharpness(cv2.transpose(self.pixels))
+
+    @property
+    def over_exposure(self) -> float:
+        """The share of pixels that are white."""
+        return int(np.count_nonzero(self.pixels >= _WHITE)) / self.pixels.size
+
+    @property
+    def uniformity(self) -> float:
+        """The darker side's mean level over the brighter side's."""
+        darker, brighter = sorted(float(self.pixels[s].sum()) for s in (_LEFT_SIDE, _RIGHT_SIDE))
+        return darker / max(brighter, 1)
+
+    @property
+    def eye_brightness(self) -> float:
+        """The median level of where lenses would be, over that of the skin."""
+        return (_quantile(self.pixels[_LENSES], 0.5) + 4) / (self._skin_level + 4)
+
+    @property
+    def flatness(self) -> float:
+        """The share of neighbouring pixels that are equal, as in blocks, bands and painted covers.
+
+        Few levels make many equal by rounding alone, so a dark or faint face is excused for those.
+        """
+        pixels = np.rint(self.pixels[:_ABOVE_MASK])
+        down, across = pixels[1:] == pixels[:-1], pixels[:, 1:] == pixels[:, :-1]
+        equal = int(np.count_nonzero(down) + np.count_nonzero(across)) / (down.size + across.size)
+        return equal * min(self._skin_level, self.high - self.low, 100) / 100
+
+    @property
+    def _skin_level(self) -> float:
+        return _quantile(self.pixels, 0.9)
 
     def likeness(self, other: "Look") -> float:
         """The correlation of the two thumbnails; zero if either is flat."""
@@ -36,27 +80,9 @@ class Look(NamedTuple):
         return product / (spread * their_spread) if min(spread, their_spread) > 0.5 else 0.0
 
 
-def check_eye_distance(eyes: Eyes, min_eye_distance: float) -> None:
-    """Raise an `AcquisitionError` if the face is too small."""
-    if eyes.distance < min_eye_distance:
-        apart = math.floor(10 * eyes.distance) / 10
-        detail = f"the eyes are {apart:g} pixels apart and need {min_eye_distance:g}"
-        raise AcquisitionError("too small", detail)
-
-
 def is_dark(scene: Array) -> bool:
     """Whether a whole frame is too dark for any face in it, but for a lamp or a burnt-in clock."""
     return int(np.count_nonzero(scene >= MIN_PEAK_LEVEL)) < 0.02 * scene.size
-
-
-def check_look(look: Look) -> None:
-    """Raise an `AcquisitionError` that names what is wrong with the eye region."""
-    if look.high < MIN_PEAK_LEVEL:
-        raise AcquisitionError("too dark")
-    if look.high - look.low < 4:
-        raise AcquisitionError("no face", "the eye region is blank")
-    if look.sharpness < MIN_SHARPNESS:
-        raise AcquisitionError("blurred")
 
 
 def eye_region(frame: Frame, eyes: Eyes) -> Part:
@@ -76,6 +102,12 @@ def look_at(region: Array) -> Look:
     grey = doubled if doubled.ndim == 2 else cv2.cvtColor(doubled, cv2.COLOR_BGR2GRAY)
     pixels = cv2.resize(grey, (columns, rows), interpolation=cv2.INTER_AREA).astype(np.float32)
     return Look(pixels, *cv2.minMaxLoc(pixels)[:2], _sharpness(pixels))
+
+
+def _quantile(pixels: Array, share: float) -> float:
+    """Several times faster than NumPy's, which interpolates."""
+    rank = int(share * pixels.size)
+    return float(np.partition(pixels, rank, axis=None)[rank])
 
 
 def _sharpness(pixels: Array) -> float:

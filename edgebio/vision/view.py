@@ -7,7 +7,7 @@ from edgebio.arrays import Array
 from edgebio.vision.alignment import Grid
 from edgebio.vision.detect import Detection, Detector, decode, detector_input
 from edgebio.vision.frame import Eyes, Frame, Part
-from edgebio.vision.quality import Look, check_eye_distance, check_look, eye_region, look_at
+from edgebio.vision.quality import Look, eye_region, look_at
 from edgebio.vision.refine import Peaks, PupilNetwork, find_pupils, opencv_pupils, refine
 
 SCENE = 48
@@ -55,11 +55,6 @@ class View:
         pixels = self._read_part(self.frame.clipped(*part))
         small = cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
         return np.atleast_3d(small)[..., :3].mean(axis=2)
-
-    def check_quality(self, eyes: Eyes, min_eye_distance: float) -> None:
-        """Raise an `AcquisitionError` that names what is wrong with the face at these eyes."""
-        check_eye_distance(eyes, min_eye_distance)
-        check_look(self.look(eyes))
 
     def on_host(self) -> Frame:
         """The frame with its pixels in host memory."""

@@ -47,6 +47,11 @@ typedef enum edgebio_status {
     EDGEBIO_NO_COLOUR = 16,
     EDGEBIO_TOO_CLOSE = 17,
     EDGEBIO_CANCELLED = 18,
+    EDGEBIO_NOT_UPRIGHT = 19,
+    EDGEBIO_TURNED_AWAY = 20,
+    EDGEBIO_TOO_BRIGHT = 21,
+    EDGEBIO_COVERED = 22,
+    EDGEBIO_POOR_QUALITY = 23,
 
     /* The service turned the request down; `detail` says why. */
     EDGEBIO_BAD_REQUEST = 32,
@@ -121,7 +126,10 @@ typedef enum edgebio_hint {
     EDGEBIO_HOLD_STILL = 3,
     EDGEBIO_UNCOVER = 4,
     EDGEBIO_STEP_BACK = 5,
-    EDGEBIO_ONE_AT_A_TIME = 6
+    EDGEBIO_ONE_AT_A_TIME = 6,
+    EDGEBIO_HEAD_UPRIGHT = 7,
+    EDGEBIO_FACE_THE_CAMERA = 8,
+    EDGEBIO_LESS_LIGHT = 9
 } edgebio_hint;
 
 typedef struct edgebio_event {

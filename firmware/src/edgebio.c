@@ -556,6 +556,9 @@ const char *edgebio_hint_name(edgebio_hint hint)
     case EDGEBIO_UNCOVER: return "uncover";
     case EDGEBIO_STEP_BACK: return "step back";
     case EDGEBIO_ONE_AT_A_TIME: return "one at a time";
+    case EDGEBIO_HEAD_UPRIGHT: return "head upright";
+    case EDGEBIO_FACE_THE_CAMERA: return "face the camera";
+    case EDGEBIO_LESS_LIGHT: return "less light";
     }
     return "";
 }
@@ -582,6 +585,11 @@ const char *edgebio_status_name(edgebio_status status)
     case EDGEBIO_NO_COLOUR: return "no colour";
     case EDGEBIO_TOO_CLOSE: return "too close";
     case EDGEBIO_CANCELLED: return "cancelled";
+    case EDGEBIO_NOT_UPRIGHT: return "not upright";
+    case EDGEBIO_TURNED_AWAY: return "turned away";
+    case EDGEBIO_TOO_BRIGHT: return "too bright";
+    case EDGEBIO_COVERED: return "covered";
+    case EDGEBIO_POOR_QUALITY: return "poor quality";
     case EDGEBIO_BAD_REQUEST: return "bad request";
     case EDGEBIO_FORBIDDEN: return "forbidden";
     case EDGEBIO_REFUSED: return "refused";

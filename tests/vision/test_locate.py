@@ -72,23 +72,6 @@ def test_no_face_and_several_faces(face, detector):
         assert caught.value.failure == name
 
 
-@pytest.mark.parametrize(
-    ("spoil", "scale", "name"),
-    [
-        (lambda image: image[::4, ::4], 0.25, "too small"),
-        (lambda image: image // 16, 1, "too dark"),
-        (lambda image: cv2.GaussianBlur(image, (0, 0), 6), 1, "blurred"),
-        (lambda image: image * 0 + 128, 1, "no face"),
-    ],
-)
-def test_poor_faces_are_named(face, detector, spoil, scale, name):
-    image, eyes = face, find_face(View(Frame.of(face), detector)).eyes
-    View(Frame.of(image)).check_quality(eyes, 20)
-    with pytest.raises(AcquisitionError) as caught:
-        View(Frame.of(spoil(image))).check_quality(Eyes(*np.multiply(eyes, scale)), 20)
-    assert caught.value.failure == name
-
-
 def test_tracking_agrees_with_detection_and_seldom_detects(shared_data, detector):
     calls = []
     track = tracking(lambda blob: calls.append(1) or detector(blob))

@@ -1,0 +1,120 @@
+"""Measure where an embedder puts poor faces; see `recognition.cohort`.
+
+`cohort.jpg` holds reduced faces from the Face Research Lab London Set (DeBruine and Jones, 2017,
+doi:10.6084/m9.figshare.5047666.v5, CC BY 4.0). `tools/fit_cohorts.py` cuts it.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from edgebio.arrays import Array, Floats, unit
+from edgebio.errors import Failure
+from edgebio.media.read import read_image
+from edgebio.parallel import on_all_cores
+from edgebio.recognition.cohort import Cohort, Direction
+from edgebio.recognition.pipeline import Pipeline
+from edgebio.vision import degrade
+from edgebio.vision.degrade import Degradation
+from edgebio.vision.face import Face
+from edgebio.vision.frame import Eyes, Frame
+
+FACES_FILE = Path(__file__).with_name("cohort.jpg")
+SIDE = 128
+"""The faces are squares of this side, one below another, with their pupils at `EYES`."""
+
+EYES = Eyes(47.5, 55.5, 79.5, 55.5)
+_LANDMARKS = np.array([(47.0, 55.3), (80.5, 55.5), (62.7, 74.7), (49.0, 88.4), (77.6, 88.9)])
+"""The detector's, on average. They serve a turned face too, which it takes for an upright one."""
+
+_USUAL_LEAN = 4.0
+"""The limits were set for a model under which 99 good faces in 100 lean less than this."""
+
+
+def _unchanged(image: Array, eyes: Eyes) -> Array:
+    return image
+
+
+def _as_infrared(image: Array, eyes: Eyes) -> Array:
+    """Red is the nearest that a colour picture has, and infrared smooths the skin."""
+    return degrade.defocus(cv2.cvtColor(image[..., 2], cv2.COLOR_GRAY2BGR), eyes, 0.02)
+
+
+_HARMLESS: list[Degradation] = [_as_infrared, degrade.add_spectacles]
+"""What these do to an embedding counts towards no condition."""
+
+_mask = partial(degrade.cover, outline=degrade.MASK, colour=(225, 200, 150))
+_dark_mask = partial(degrade.cover, outline=degrade.MASK, colour=(30, 30, 30))
+_glasses = partial(degrade.cover, outline=degrade.DARK_GLASSES, colour=(18, 18, 18))
+_hat = partial(degrade.cover, outline=degrade.HAT, colour=(70, 40, 30))
+
+_CONDITIONS: list[tuple[str, Failure, Degradation]] = [
+    *(("tilted", "not upright", partial(degrade.turn, degrees=d)) for d in (-45, -25, 25, 45)),
+    *(("turned", "not upright", partial(degrade.turn, degrees=d)) for d in (-135, -90, 90, 135)),
+    ("upside down", "not upright", partial(degrade.turn, degrees=180)),
+    ("burnt out", "too bright", partial(degrade.expose, gain=3)),
+    ("dim and noisy", "too dark", partial(degrade.expose, gain=0.12, noise=5)),
+    ("lit from one side", "too dark", degrade.light_one_side),
+    ("out of focus", "blurred", partial(degrade.defocus, sigma=0.125)),
+    ("smeared", "blurred", partial(degrade.smear, length=0.35)),
+    ("hidden by dark glasses", "covered", _glasses),
+    ("hidden by a mask and dark glasses", "covered", degrade.in_turn(_mask, _glasses)),
+    ("hidden by a hat", "covered", _hat),
+    ("hidden by a mask and a hat", "covered", degrade.in_turn(_dark_mask, _hat)),
+    *(("posterised", "poor quality", partial(degrade.posterise, levels=n)) for n in (2, 3)),
+    ("noisy", "poor quality", partial(degrade.expose, gain=1, noise=35)),
+    ("like a negative", "poor quality", degrade.negate),
+    ("pixelated", "poor quality", partial(degrade.pixelate, eye_distance=9)),
+    ("heavily compressed", "poor quality", partial(degrade.compress, quality=4)),
+    ("narrowed", "poor quality", partial(degrade.stretch, across=0.8, down=1.25)),
+    ("widened", "poor quality", partial(degrade.stretch, across=1.2, down=0.8)),
+]
+
+
+def measure_cohort(pipeline: Pipeline, site: Floats | None = None, slack: float = 1) -> Cohort:
+    """`site` holds the embeddings that the threshold is measured on, which must not be refused.
+
+    Without them, leans are counted from the cohort's own good faces, whose spread is taken
+    `slack` times.
+    """
+    faces = read_image(FACES_FILE).reshape(-1, SIDE, SIDE, 3)
+
+    def embed(change: Degradation) -> Floats:
+        changed = (Face(Frame.of(change(face, EYES)), EYES, landmarks=_LANDMARKS) for face in faces)
+        return unit(np.array([pipeline.backend.embed(face) for face in changed]))
+
+    changes = [_unchanged, *_HARMLESS, *(change for _, _, change in _CONDITIONS)]
+    embedded = np.array(on_all_cores(embed, changes, "Embedding poor faces"))
+    plain, harmless, poor = np.split(embedded, [1, 1 + len(_HARMLESS)])
+    good = np.concatenate([*plain, *harmless])
+    # Every condition leads away from the cohort's own studio, and so does any other camera.
+    ignored = unit(np.vstack([plain.mean(axis=1), (harmless - plain).mean(axis=1)])).T
+    shifts = (poor - plain).mean(axis=1)
+    shifts = unit(shifts - shifts @ ignored @ np.linalg.pinv(ignored))
+    along = good @ shifts.T
+    centres, spreads = along.mean(axis=0), slack * along.std(axis=0) + 1e-6
+    if site is not None:
+        centres, spreads = _around(site @ shifts.T, spreads)
+    return Cohort(
+        [
+            Direction(name, failure, tuple(_rounded(shift / spread)), _rounded(centre / spread))
+            for (name, failure, _), shift, centre, spread in zip(
+                _CONDITIONS, shifts, centres, spreads, strict=True
+            )
+        ]
+    )
+
+
+def _around(along: Array, least_spreads: Array) -> tuple[Array, Array]:
+    """The centres and spreads of a site's faces. A few people understate the spread of others."""
+    centres, spreads = along.mean(axis=0), np.maximum(along.std(axis=0), least_spreads)
+    leans = ((along - centres) / spreads).max(axis=1)
+    excess = np.quantile(leans, 0.99) / _USUAL_LEAN
+    return centres, spreads * max(1.0, excess)
+
+
+def _rounded(values: Array) -> Any:
+    return np.round(np.asarray(values, float), 3).tolist()
