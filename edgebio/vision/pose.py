@@ -21,7 +21,7 @@ class Pose(NamedTuple):
 
     @classmethod
     def of(cls, eyes: Eyes, landmarks: Array) -> "Pose":
-        """Points are complex numbers, x + iy. Roll is the pupils', as the detector's falls short."""
+        """Points are complex numbers, x + iy. Roll is the pupils': the detector's is short."""
         left, right, nose, *corners = (complex(x, y) for x, y in landmarks.tolist())
         middle = (left + right) / 2
         down = sum(corners) / 2 - middle or 1j
