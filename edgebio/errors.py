@@ -3,6 +3,8 @@
 Any other exception is a bug in edgebio.
 """
 
+import errno
+import re
 from typing import Literal
 
 Failure = Literal[
@@ -53,3 +55,14 @@ class AcquisitionError(EdgebioError):
 
     def __str__(self) -> str:
         return f"{self.failure}: {self.detail}" if self.detail else self.failure
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Each native library says so in its own words, under a type of its own."""
+    words = (
+        "bad_alloc|insufficient memory|failed to allocate|can't allocate memory|cannot allocate "
+        "memory|can't start new thread|failed to map segment"
+    )
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    return not isinstance(error, EdgebioError) and bool(re.search(words, str(error), re.IGNORECASE))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgebio.access.decision import DeniedError
-from edgebio.arrays import Array, Floats
+from edgebio.arrays import Floats
 from edgebio.errors import AcquisitionError, EdgebioError, InputError
 from edgebio.media.samples import Sample, open_sample
 from edgebio.recognition.acquire import Requirements
@@ -19,7 +19,7 @@ from edgebio.recognition.matcher import Matcher
 from edgebio.recognition.pipeline import Pipeline
 from edgebio.recognition.stream import Stream
 from edgebio.vision.face import Face
-from edgebio.vision.frame import Eyes, Frame, Part
+from edgebio.vision.frame import Eyes, Frame
 
 __all__ = ["Attempt", "Face", "Liveness", "model_fault"]
 
@@ -41,7 +41,7 @@ class Attempt:
         self.bundle, self.requirements = pipeline.bundle, requirements
         self.last_failure: AcquisitionError | None = None
         """Why the newest frame was not usable."""
-        self._pipeline, self._hook, self._still = pipeline, hook, matcher.thresholds.still
+        self.pipeline, self._hook, self._still = pipeline, hook, matcher.thresholds.still
         needs = replace(requirements, keep_faces=hook is not None)
         self._stream = Stream(pipeline, CLIP_FRAMES, matcher.same_person_threshold, needs)
         self._recorded = False
@@ -62,7 +62,7 @@ class Attempt:
         """The newest usable one, on the host. A host frame is the caller's, and not a copy."""
         if (face := self._stream.last_usable) is None:
             return None
-        with self._pipeline.view(face.frame) as view:
+        with self.pipeline.view(face.frame) as view:
             return face._replace(frame=view.on_host())
 
     @property
@@ -73,11 +73,6 @@ class Attempt:
     @property
     def same_person_threshold(self) -> float | None:
         return self._stream.threshold
-
-    def thumbnail(self, frame: Frame, part: Part, side: int) -> Array:
-        """See `View.thumbnail`."""
-        with self._pipeline.view(frame) as view:
-            return view.thumbnail(part, side)
 
     def add(self, frame: Any, eyes: Eyes | None = None) -> bool:
         """Take the next frame, and say whether it was usable. Losing the face starts afresh."""
@@ -130,7 +125,7 @@ class Attempt:
 
     def require_live(self, track: Track) -> None:
         """Raise `DeniedError` unless every liveness check passes these frames."""
-        networks = self._pipeline.liveness
+        networks = self.pipeline.liveness
         if self.requirements.liveness and networks and not networks.accepts(track):
             raise DeniedError("not live", "for a stored photograph, use --no-liveness")
         if self._hook:

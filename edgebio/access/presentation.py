@@ -3,14 +3,11 @@
 import math
 from typing import Any, Literal
 
-import numpy as np
-
 from edgebio.access.attempt import Attempt
 from edgebio.access.decision import DeniedError
-from edgebio.arrays import Array
 from edgebio.bundle.thresholds import SHORTEST_CLIP
+from edgebio.recognition.motion import FacePatch
 from edgebio.vision.cover import cover
-from edgebio.vision.frame import Frame
 
 DECISION_FRAMES = SHORTEST_CLIP
 """The fewest that a video threshold holds for."""
@@ -32,11 +29,6 @@ _HINTS: dict[str, Hint] = {
     "too close": "step back",
     "several faces": "one at a time",
 }
-
-_PATCH = 24
-_CODEC_NOISE, _CODEC_NOISE_BY_CONTRAST = 2.5, 0.02
-"""Compressing one picture again changes a face's thumbnail by less than these many levels of 255,
-plus this share of its range."""
 
 
 def hint(attempt: Attempt) -> Hint:
@@ -60,7 +52,7 @@ class Presentation:
         """When the first usable frame was taken."""
         self.has_moved = False
         self._frames = frames
-        self._first: tuple[Array, Array] | None = None
+        self._first: FacePatch | None = None
         self._newest = -math.inf
 
     @property
@@ -76,11 +68,9 @@ class Presentation:
             self._first, self.has_moved = None, False
             self.began = math.inf
         elif self._first is None:
-            self._first = face.box_or_usual, self._patch(face.frame, face.box_or_usual)
+            self._first = FacePatch(self.attempt.pipeline, face)
         elif not self.has_moved:
-            box, before = self._first
-            noise = _CODEC_NOISE + _CODEC_NOISE_BY_CONTRAST * np.ptp(before)
-            self.has_moved = bool(np.abs(self._patch(face.frame, box) - before).max() > noise)
+            self.has_moved = self._first.differs_in(face.frame)
 
     def close(self) -> None:
         """No more frames will come. A face that never moved may be a stuck picture, and denies."""
@@ -90,10 +80,3 @@ class Presentation:
             self.attempt.abort(DeniedError("no face", "it came into view too late"))
         else:
             self.attempt.abort(DeniedError("no camera", "its picture does not change"))
-
-    def _patch(self, frame: Frame, box: Array) -> Array:
-        """A fixed part of the frame, averaged so that noise cancels out."""
-        left, top = box[:2].clip(0, (frame.width - 1, frame.height - 1)).astype(int).tolist()
-        width, height = box[2:].clip(1).astype(int).tolist()
-        part = slice(top, top + height), slice(left, left + width)
-        return self.attempt.thumbnail(frame, part, _PATCH)

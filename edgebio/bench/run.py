@@ -87,7 +87,7 @@ def bench(
         idle_ms=idle_ms,
         failed_frames=failures.total(),
         unreadable=footage.unreadable,
-        notes=[*opened.manifest.notes, *_cautions(pipeline)],
+        notes=[*opened.manifest.notes, *work.notes, *_cautions(pipeline)],
         samples_ms=np.round(times, 4).tolist(),
     )
 

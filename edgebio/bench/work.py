@@ -13,6 +13,7 @@ from edgebio.bundle.manifest import MODEL
 from edgebio.bundle.selftest import load_cases
 from edgebio.errors import AcquisitionError, InputError
 from edgebio.recognition.capture import CLIP_FRAMES
+from edgebio.recognition.liveness import UNJUDGED
 from edgebio.recognition.pipeline import Pipeline
 
 T = TypeVar("T")
@@ -24,7 +25,8 @@ class FaceWork:
     def __init__(self, pipeline: Pipeline, frames: Sequence[InputFrame]) -> None:
         self._pipeline = pipeline
         self._inputs = cycle(frames)
-        self._stream = pipeline.stream()
+        self._stream = pipeline.stream(liveness=True)
+        self.notes: list[str] = []
         self.length = len(frames)
         self.first: InputFrame | None = None
         """The first frame that gave an embedding, which it does with no track to follow."""
@@ -33,7 +35,14 @@ class FaceWork:
         """Milliseconds for the next frame, or `AcquisitionError`."""
         given = next(self._inputs)
         start = perf_counter()
-        self._face = self._stream.add(*given)
+        try:
+            self._face = self._stream.add(*given)
+        except AcquisitionError as error:
+            if self.first or error.failure not in UNJUDGED:
+                raise
+            self.notes = [f"Liveness cannot judge this input, and is not timed ({error.failure})."]
+            self._stream, start = self._pipeline.stream(), perf_counter()
+            self._face = self._stream.add(*given)
         self.first = self.first or given
         return _since(start)
 
@@ -57,6 +66,7 @@ class TensorWork:
 
     length = 1
     first = None
+    notes: list[str] = []
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline

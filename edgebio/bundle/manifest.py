@@ -38,6 +38,8 @@ and `weights` (1 x N), the attention that the still pays each frame."""
 RERANKER = "reranker"
 """The aggregator with a whole shortlist in `still`, against the same one clip."""
 
+LIVENESS_THRESHOLD = 0.5
+
 
 class Tensor(Record, frozen=True):
     """An input or output. It has the same type and static shape at every precision."""
@@ -112,7 +114,7 @@ class Manifest(Record, frozen=True):
     notes: tuple[str, ...] = ()
     """Choices made for the user, such as average pooling in place of the aggregator."""
     thresholds: Thresholds = Thresholds()
-    liveness_threshold: float = 0.5
+    liveness_threshold: float = LIVENESS_THRESHOLD
     """An attempt is live if its mean probability, over frames and networks, is above this."""
     gates: dict[Precision, GateResult] = {}
 

@@ -64,7 +64,7 @@ class Comparisons:
             same = (self._people[:, None] == self._people)[pairs]
         else:
             scores = (
-                self._aggregated(probe, embeddings, scorer) if scorer else self._pooled(embeddings)
+                self._aggregated(probe, embeddings, scorer) if scorer else self._at_door(embeddings)
             )
             owners, everyone = np.array(list(self._clips)), np.arange(len(self._stills))
             trials, same = Trials.of_scores(scores, owners, everyone), owners[:, None] == everyone
@@ -74,6 +74,12 @@ class Comparisons:
     def _pooled(self, embeddings: Floats) -> Floats:
         means = pool("average", [embeddings[clip] for clip in self._clips.values()] or [embeddings])
         return means[: len(self._clips)] @ embeddings[self._stills].T
+
+    def _at_door(self, embeddings: Floats) -> Floats:
+        """With no aggregator, so the matcher runs no network."""
+        matcher, stills = Matcher(self._bundle, lambda *_: {}), embeddings[self._stills]
+        clips = self._clips.values()
+        return np.stack([matcher.score_as_video(stills, embeddings[clip]) for clip in clips])
 
     def _aggregated(self, probe: Comparison, embeddings: Floats, scorer: Inference) -> Floats:
         matcher = Matcher(self._bundle, lambda _, inputs: scorer(inputs))
@@ -94,9 +100,12 @@ def compare(
 ) -> tuple[Decisions, list[str]]:
     """The 1:1 decisions that changed, and each limit that is broken there or in a 1:N search."""
     thresholds, higher = bundle.manifest.thresholds, set[OperatingPoint]()
+    networks = bundle.manifest.networks
     quantile = np.quantile(exact.impostor, 1 - STAND_IN_RATE, method="midpoint")
     verify = stand_in = OperatingPoint(float(quantile), STAND_IN_RATE)
-    if deployed := (thresholds.still if probe == "still" else thresholds.video):
+    # With no video threshold a door holds a clip to the still one, and leaves any aggregator out.
+    for_clips = thresholds.video or (None if SCORERS["video"] in networks else thresholds.still)
+    if deployed := (thresholds.still if probe == "still" else for_clips):
         verify = deployed.verify
         higher = {point for point in deployed.curve if point.threshold > verify.threshold}
     strangers, known = _changes(exact, found, verify.threshold)

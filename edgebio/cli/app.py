@@ -24,7 +24,7 @@ from edgebio.cli import (
     train,
 )
 from edgebio.cli.output import PrintableFormatter, printable
-from edgebio.errors import EdgebioError, InputError, MissingError
+from edgebio.errors import EdgebioError, InputError, MissingError, is_out_of_memory
 
 _EXTRAS = {
     "torch": "all",
@@ -86,7 +86,7 @@ def main() -> None:
     _set_up_output()
     try:
         app(prog_name="edgebio")
-    except (EdgebioError, OSError, ModuleNotFoundError) as raised:
+    except Exception as raised:
         error = _explain(raised)
         typer.echo(f"error: {printable(error)}", err=True)
         sys.exit(error.exit_status)
@@ -108,11 +108,15 @@ def _set_up_output() -> None:
 def _explain(error: Exception) -> EdgebioError:
     if isinstance(error, EdgebioError):
         return error
+    if is_out_of_memory(error):
+        return MissingError("this machine ran out of memory. Close other programs, and try again")
     if isinstance(error, OSError):
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return MissingError(f"{cause}. Free some disk space, and repeat the command")
         return InputError(str(cause))
+    if not isinstance(error, ModuleNotFoundError):
+        raise error
     package = str(getattr(error, "name", "")).partition(".")[0]
     if package == "cv2":
         return MissingError(

@@ -28,8 +28,20 @@ def evaluate(
         bool, typer.Option("--set-threshold", help="Store the still and video thresholds.")
     ] = False,
     false_match_rate: Annotated[
-        float, typer.Option("--false-match-rate", "--fmr", help="The target of --set-threshold.")
-    ] = 1e-3,
+        float | None,
+        typer.Option(
+            "--false-match-rate",
+            "--fmr",
+            help="The target of --set-threshold.  [default: the bundle's own, or 0.001]",
+        ),
+    ] = None,
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Store what is measured, even if looser or far stricter."),
+    ] = False,
+    no_liveness: Annotated[
+        bool, typer.Option("--no-liveness", help="Measure a door that does not check liveness.")
+    ] = False,
     attacks: Annotated[
         Path | None, typer.Option(help="A sub-folder for each kind of attack: measure liveness.")
     ] = None,
@@ -62,6 +74,8 @@ def evaluate(
         keep_poor=keep_poor,
         store=store_thresholds if set_threshold else None,
         false_match_rate=false_match_rate,
+        force=force,
+        liveness=not no_liveness,
         attacks=attacks,
         set_apcer=apcer if set_liveness_threshold else None,
         splits=splits,

@@ -30,6 +30,10 @@ def serve(
         float | None,
         typer.Option(metavar="SECONDS", help="How old the camera's frames are when they arrive."),
     ] = None,
+    rotate: Annotated[
+        Literal["0", "90", "180", "270"],
+        typer.Option(help="Degrees clockwise that turn the camera's picture upright."),
+    ] = "0",
     region: RegionOption = None,
     face_only: Annotated[
         bool, typer.Option("--face-only", help="Also admit with no card.")
@@ -40,7 +44,8 @@ def serve(
     min_face: Annotated[
         float | None,
         typer.Option(
-            metavar="FRACTION", help="--watch ignores faces under this much of the frame's height."
+            metavar="FRACTION",
+            help="The least face at the reader.  [default: 0.125]",
         ),
     ] = None,
     allow_demo: DemoFlag = False,
@@ -104,6 +109,7 @@ def serve(
         region=region,
         min_face=min_face,
         camera_delay=camera_delay,
+        rotate=int(rotate),
     )
 
 

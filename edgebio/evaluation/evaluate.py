@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import Precision
 from edgebio.bundle.thresholds import Thresholds
-from edgebio.errors import InputError
+from edgebio.errors import CheckError, InputError
 from edgebio.evaluation.attacks import list_attacks, measure_liveness
 from edgebio.evaluation.embed import Embedded, embed_samples, tracked
+from edgebio.evaluation.genuine import clips_accepted, stills_accepted
 from edgebio.evaluation.headline import headline
 from edgebio.evaluation.input_check import better_input
 from edgebio.evaluation.metrics import FARS, Trials
@@ -25,9 +26,10 @@ from edgebio.evaluation.protocols import (
     still_to_still,
     video_to_still,
 )
-from edgebio.evaluation.result import TITLES, Evaluation, Failed, Protocol
-from edgebio.evaluation.summary import accuracy, shortlist_loss, summarise
-from edgebio.evaluation.threshold import check_rate, find_thresholds
+from edgebio.evaluation.result import MOST_REFUSED, TITLES, Evaluation, Failed, Protocol
+from edgebio.evaluation.summary import accuracy, closest_pairs, shortlist_loss, summarise
+from edgebio.evaluation.threshold import USUAL_RATE, check_rate, find_thresholds, rate_to_measure
+from edgebio.evaluation.tighten import tightened
 from edgebio.files import check_output, write_atomic
 from edgebio.hardware.gpu import find_gpu
 from edgebio.media.samples import Sample, list_people
@@ -52,7 +54,9 @@ def evaluate(
     device: DeviceName = "auto",
     keep_poor: bool = False,
     store: Store | None = None,
-    false_match_rate: float = 1e-3,
+    false_match_rate: float | None = None,
+    force: bool = False,
+    liveness: bool = True,
     attacks: Path | None = None,
     set_apcer: float | None = None,
     splits: int = 10,
@@ -62,7 +66,8 @@ def evaluate(
 ) -> Evaluation:
     """Measure every protocol that `data` allows. With `store`, set the thresholds first.
 
-    What can be refused is refused before the work.
+    Without `force`, a threshold that the bundle has is only tightened, and only so far that most
+    genuine people still pass. What can be refused is refused before the work.
     """
     bundle = Bundle.open(bundle)
     bundle.require_faces()
@@ -71,7 +76,11 @@ def evaluate(
     seen, repeated = _seen_and_repeated(bundle, samples)
     if store:
         _check_unseen(seen, keep_poor)
-        check_rate(false_match_rate)
+        check_rate(USUAL_RATE if false_match_rate is None else false_match_rate)
+    if force and not (store or set_apcer is not None):
+        raise InputError("--force is for --set-threshold and --set-liveness-threshold")
+    if attacks and not liveness:
+        raise InputError("--attacks measures the liveness check. Leave out --no-liveness")
     if set_apcer is not None and not attacks:
         raise InputError("--set-liveness-threshold needs --attacks DIR")
     presented = list_attacks(bundle, attacks, set_apcer) if attacks else []
@@ -87,27 +96,41 @@ def evaluate(
         # Not INT8, which the gate may withdraw at the very threshold that it led to.
         precision = "fp32"
     with Pipeline.load(bundle, device=device, precision=precision, threads=1) as pipeline:
-        embedded = embed_samples(pipeline, samples, keep_poor)
+        liveness = liveness and bool(pipeline.liveness)
+        embedded = embed_samples(pipeline, samples, keep_poor, liveness)
         _check_acquired(data, embedded)
         thresholds, notes = bundle.manifest.thresholds, list[str]()
         if store:
-            thresholds, notes = find_thresholds(pipeline, embedded, false_match_rate)
+            thresholds, notes = _new_thresholds(pipeline, embedded, false_match_rate, force)
         proposed = Bundle(bundle.root, replace(bundle.manifest, thresholds=thresholds))
         matcher = Matcher(proposed, pipeline.backend.run)
+        as_scored = tracked(embedded, matcher.same_person_threshold)
         stills = [item for item in embedded if not item.sample.is_video]
-        clips = video_to_still(
-            embedded if keep_poor else tracked(embedded, matcher.same_person_threshold)
-        )
+        clips = video_to_still(embedded if keep_poor else as_scored)
         trials = _compare(stills, clips, matcher, seed)
-        liveness = measure_liveness(pipeline, samples, presented, set_apcer) if attacks else None
-        if liveness and set_apcer is not None:
+        if store and pipeline.matcher.thresholds.still and not force:
+            _check_still_admits(pipeline.matcher, matcher, embedded)
+        live = None
+        if liveness:
+            attacked = embed_samples(pipeline, presented, liveness=True) if presented else []
+            live = measure_liveness(
+                pipeline.liveness.threshold,
+                as_scored,
+                tracked(attacked, matcher.same_person_threshold),
+                set_apcer,
+                force=force,
+            )
+        if live and set_apcer is not None:
             with bundle.edit() as draft:
-                draft.update(liveness_threshold=liveness.threshold)
+                draft.update(liveness_threshold=live.threshold)
         if store:
             notes += store(bundle, thresholds, [i.sample for i in embedded if not i.failure])
         held_to = {"still": thresholds.still, "video": thresholds.video or thresholds.still}
+        door_accepts = {}
+        if live and live.refused and thresholds.still:
+            door_accepts = _accepted(stills, clips, matcher, live.threshold)
         protocols = {
-            kind: summarise(methods, held_to[kind], splits, seed)
+            kind: summarise(methods, held_to[kind], splits, seed, door_accepts.get(kind))
             for kind, methods in trials.items()
         }
         shortlist = None
@@ -137,7 +160,7 @@ def evaluate(
             shortlist=shortlist,
             thresholds=thresholds,
             checks_liveness=bool(bundle.networks_for("liveness")),
-            liveness=liveness,
+            liveness=live,
             failures=failures,
             skipped_frames=dict(Counter(cause for item in embedded for cause in item.skipped)),
             seen_in_training=len(seen),
@@ -152,6 +175,51 @@ def evaluate(
             strips = page.attention(pipeline, clips, pictures=pictures, keep_poor=keep_poor)
             write_atomic(report, page.render(result, trials, strips))
     return result
+
+
+def _new_thresholds(
+    pipeline: Pipeline, embedded: Sequence[Embedded], rate: float | None, force: bool
+) -> tuple[Thresholds, list[str]]:
+    kept = Thresholds() if force else pipeline.matcher.thresholds
+    people = len({item.sample.person for item in embedded if not item.failure})
+    measured, notes = find_thresholds(pipeline, embedded, rate_to_measure(rate, kept.still, people))
+    thresholds, more = tightened(kept, measured)
+    return thresholds, notes + more
+
+
+def _accepted(
+    stills: Sequence[Embedded], clips: Probes, matcher: Matcher, liveness_threshold: float = -1
+) -> dict[str, float]:
+    def is_live(item: Embedded) -> bool:
+        return item.mean_liveness > liveness_threshold
+
+    return {
+        "still": stills_accepted(stills, matcher, is_live),
+        "video": clips_accepted(clips, matcher, is_live),
+    }
+
+
+def _check_still_admits(before: Matcher, after: Matcher, embedded: Sequence[Embedded]) -> None:
+    """One picture in the wrong folder can call for a threshold that hardly anyone reaches."""
+    stills = [item for item in embedded if not item.sample.is_video]
+    then, now = (
+        _accepted(stills, video_to_still(tracked(embedded, each.same_person_threshold)), each)
+        for each in (before, after)
+    )
+    for kind, share in then.items():
+        if now[kind] < (1 - MOST_REFUSED) * share:
+            closest = closest_pairs(still_to_still(embedded))[0].names
+            raise CheckError(
+                f"the threshold that this data calls for, {after.still.verify.threshold:.4f}, "
+                f"accepts {now[kind]:.0%} of genuine tries where today's accepts {share:.0%}, so "
+                f"nothing was stored. Look for a misfiled picture of {' or '.join(closest)}. "
+                "To store it anyway, use --force"
+            )
+    if after.still.verify.threshold > before.still.verify.threshold and not any(then.values()):
+        raise CheckError(
+            "no genuine try in DATA passes, so nothing shows that anyone would reach a higher "
+            "threshold. Check that each folder shows one person, or use --force"
+        )
 
 
 def _compare(

@@ -4,9 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from edgebio.bundle.thresholds import FALSE_POSITIVE_RATE, Threshold
-from edgebio.evaluation.result import TITLES, Evaluation, Liveness, Protocol
+from edgebio.evaluation.result import MOST_REFUSED, TITLES, Evaluation, Liveness, Protocol
 
 _TOO_MANY_REFUSED = 0.1
+_LIVENESS_ADVICE = {
+    "no colour": "It needs a colour camera. For a door without the check, use --no-liveness.",
+    "too close": "It needs room around the face. For stored photographs, use --no-liveness.",
+    "not live": "Measure on the door's own camera, and with your own network check its live_index.",
+}
 
 
 class Fact(NamedTuple):
@@ -27,10 +32,14 @@ def headline(result: Evaluation) -> list[Fact]:
         stored = getattr(result.thresholds, kind) or result.thresholds.still
         facts += _recognition(TITLES[kind], protocol, stored)
     if result.liveness:
-        return [*facts, *_liveness(result.liveness)]
-    unmeasured = ("not measured", "add --attacks DIR")
-    unchecked = ("not checked", "this bundle has no liveness network")
-    state = unmeasured if result.checks_liveness else unchecked
+        facts += _liveness(result.liveness)
+        if result.liveness.attacks:
+            return facts
+        state = "not measured", "add --attacks DIR"
+    elif result.checks_liveness:
+        state = "not measured", "--no-liveness leaves the check out of every figure"
+    else:
+        state = "not checked", "this bundle has no liveness network"
     return [*facts, Fact("Liveness", "Attacks that pass", *state)]
 
 
@@ -39,6 +48,7 @@ def _recognition(title: str, protocol: Protocol, stored: Threshold | None) -> It
         yield Fact(title, "Threshold", "not set", "the door needs one: add --set-threshold")
         return
     refused, passed = found.false_reject_rate, found.false_match_rate
+    at_door = found.door_reject_rate
     promised, capacity = stored.verify.false_match_rate, stored.capacity()
     many_refused = (
         f"{title}: the stored threshold refuses {refused:.0%} of genuine pairs, and supports "
@@ -47,8 +57,9 @@ def _recognition(title: str, protocol: Protocol, stored: Threshold | None) -> It
     yield Fact(
         title,
         "Genuine people refused",
-        _share(refused),
-        f"{_count(refused, protocol.genuine_pairs)} pairs, at the threshold {found.threshold:.4f}",
+        _share(at_door),
+        f"{_count(at_door, protocol.genuine_pairs)} pairs, at the threshold {found.threshold:.4f}"
+        + (f"; {_share(refused)} without liveness" if at_door > refused else ""),
         many_refused if refused > _TOO_MANY_REFUSED else "",
     )
     closest = protocol.closest_pairs[0]
@@ -73,10 +84,10 @@ def _recognition(title: str, protocol: Protocol, stored: Threshold | None) -> It
 
 
 def _liveness(found: Liveness) -> Iterator[Fact]:
-    many_refused = (
-        f"Liveness refuses {found.bpcer:.0%} of live attempts. It needs a colour camera, and room "
-        "around the face."
-    )
+    causes = ", ".join(f"{count:,} {reason}" for reason, count in found.refused.items())
+    commonest = max(found.refused, key=found.refused.__getitem__, default="not live")
+    advice = found.cause_of_overlap if found.inverted else _LIVENESS_ADVICE[commonest]
+    many_refused = f"Liveness refuses {found.bpcer:.0%} of live attempts ({causes}). {advice}"
     yield Fact(
         "Liveness",
         "Live people refused (BPCER)",
@@ -84,8 +95,13 @@ def _liveness(found: Liveness) -> Iterator[Fact]:
         f"{_count(found.bpcer, found.bona_fide)} attempts",
         many_refused if found.bpcer > _TOO_MANY_REFUSED else "",
     )
+    cost = found.bpcer_at_target
+    if cost is None or cost <= MOST_REFUSED:
+        advice = "Use --set-liveness-threshold."
+    else:
+        advice = f"Stopping them would refuse {cost:.0%} of live people. {found.cause_of_overlap}"
     for kind, rate in found.apcer.items():
-        many_passed = f"{rate:.0%} of the attacks in {kind} pass. Use --set-liveness-threshold."
+        many_passed = f"{rate:.0%} of the attacks in {kind} pass. {advice}"
         yield Fact(
             "Liveness",
             f"Attacks that pass (APCER): {kind}",

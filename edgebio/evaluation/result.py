@@ -9,6 +9,9 @@ from edgebio.recipes import Record
 COLUMNS = ("EER", *(f"TAR at FAR {far}" for far in FARS), "Rank-1", "Rank-5")
 TITLES = {"still": "Still to still", "video": "Video to still"}
 
+MOST_REFUSED = 0.2
+"""The share of genuine people that a new threshold may shut out, unless it is forced."""
+
 
 class Estimate(Record, frozen=True):
     """A fraction and its 95% interval by person."""
@@ -70,6 +73,9 @@ class AtThreshold(Record, frozen=True):
     threshold: float
     false_match_rate: float
     false_reject_rate: float
+    """By the score, or a failure to acquire."""
+    door_reject_rate: float
+    """The same with the liveness check, as at a door."""
 
 
 class HardPerson(Record, frozen=True):
@@ -133,6 +139,22 @@ class Liveness(Record, frozen=True):
     failed_to_acquire: int
     target: float
     """The share of each kind of attack that may pass."""
+    refused: dict[str, int]
+    """The live attempts that are refused, by the door's reason."""
+    bpcer_at_target: float | None
+    """Of the live attempts that can be judged, the share that holding the target would refuse."""
+    inverted: bool
+    """Whether the attacks look more alive to the networks than the live attempts do."""
+
+    @property
+    def cause_of_overlap(self) -> str:
+        """Why no threshold parts the attacks from live people, and what to do."""
+        if self.inverted:
+            return (
+                "The attacks score higher than live people: check the network's live_index, "
+                "and that the two folders are not swapped."
+            )
+        return "The networks cannot tell these attacks from live people, so keep the card."
 
 
 class Failed(Record, frozen=True):

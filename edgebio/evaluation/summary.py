@@ -31,9 +31,16 @@ _HARDEST = 10
 
 
 def summarise(
-    methods: Mapping[str, Trials], threshold: Threshold | None, splits: int, seed: int
+    methods: Mapping[str, Trials],
+    threshold: Threshold | None,
+    splits: int,
+    seed: int,
+    door_accepts: float | None = None,
 ) -> Protocol:
-    """The first of `methods` is the deployed one, and the others score the same comparisons."""
+    """The first of `methods` is the deployed one, and the others score the same comparisons.
+
+    `door_accepts` is the share of genuine tries that pass, if liveness refuses any of them.
+    """
     deployed, main = next(iter(methods.items()))
     draws = {name: bootstrap(trials, seed) for name, trials in methods.items()}
     found = {}
@@ -50,7 +57,9 @@ def summarise(
     at_threshold, level = None, -np.inf
     if threshold:
         level = threshold.verify.threshold
-        at_threshold = AtThreshold(level, _above(impostor, level), 1 - _above(genuine, level))
+        refused = 1 - _above(genuine, level)
+        at_door = refused if door_accepts is None else 1 - door_accepts
+        at_threshold = AtThreshold(level, _above(impostor, level), refused, at_door)
     far, tar = main.roc.curve()
     return Protocol(
         people=main.people,
@@ -61,7 +70,7 @@ def summarise(
         eer_acquired=Curve(far, tar / tar[-1]).eer if tar[-1] else np.nan,
         at_threshold=at_threshold,
         hardest_people=_hardest_people(main, level),
-        closest_pairs=_closest_pairs(main),
+        closest_pairs=closest_pairs(main),
     )
 
 
@@ -81,7 +90,8 @@ def _hardest_people(trials: Trials, level: float) -> list[HardPerson]:
     ]
 
 
-def _closest_pairs(trials: Trials) -> list[ClosePair]:
+def closest_pairs(trials: Trials) -> list[ClosePair]:
+    """The pairs of people who score highest against each other."""
     impostor = trials.roc.impostor
     people = np.sort([impostor.first, impostor.second], axis=0).astype(np.int64)
     highest = np.unique(people[0] * trials.people + people[1], return_index=True)[1]

@@ -16,6 +16,7 @@ from edgebio.recognition.matcher import is_clip
 from edgebio.recognition.pipeline import Pipeline
 
 LOOSEST_RATE = 0.1
+USUAL_RATE = 1e-3
 
 
 def check_rate(rate: float) -> None:
@@ -37,6 +38,19 @@ def _check_people(people: int, rate: float) -> None:
             f"a false match rate of {rate:g} needs {people_needed(rate):,} people (the limit is "
             f"3 over the number of pairs of people), and DATA has {people} usable. {advice}"
         )
+
+
+def rate_to_measure(asked: float | None, kept: Threshold | None, people: int) -> float:
+    """The rate at which to hold these people to the bound. `kept` is a threshold to tighten.
+
+    What that already promises stays promised, so a site need only show what its people can.
+    """
+    if not kept:
+        return asked or USUAL_RATE
+    promised = kept.verify.false_match_rate
+    if asked and asked < promised:
+        return asked
+    return min(max(promised, lowest_rate(people)), LOOSEST_RATE)
 
 
 def find_thresholds(

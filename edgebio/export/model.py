@@ -12,6 +12,7 @@ from edgebio.export.liveness import load_liveness
 from edgebio.export.published import PUBLISHED
 from edgebio.files import check_replaceable
 from edgebio.graph.publish import add_network
+from edgebio.progress import log
 
 
 def export(
@@ -40,6 +41,11 @@ def export(
             "--liveness is for a face model. Describe this one's input: --face arcface"
         )
     checks = load_liveness(liveness or ("minifasnet" if by_name else "none"))
+    if not liveness and (is_run or face):
+        log.warning(
+            "The bundle will hold no liveness network, so a photograph can pass for a face. "
+            "For a colour camera, add --liveness minifasnet"
+        )
     if is_run:
         from edgebio.export.run import export_run
 

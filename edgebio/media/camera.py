@@ -24,6 +24,11 @@ _DEAD_SECONDS = 2.0
 _FROZEN_SECONDS = 5.0
 """A compressed stream of an empty scene repeats itself too, until its next key frame."""
 
+_CELLS, _OVERLAY_SHARE = 12, 0.15
+"""Along each side. A change in no more than this share of them may be only a burnt-in clock."""
+
+_TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
+
 _LOCAL_DELAY, _NETWORK_DELAY = 0.1, 0.4
 """Seconds allowed for the way from the sensor to us, which nothing in a frame tells."""
 
@@ -51,19 +56,27 @@ class Camera:
     again.
     """
 
-    def __init__(self, source: str, delay: float | None = None) -> None:
+    def __init__(self, source: str, delay: float | None = None, rotate: int = 0) -> None:
+        """`rotate` is the degrees clockwise that turn its frames upright."""
         if not 0 <= (delay or 0) <= 10:
             raise InputError("--camera-delay is 0 to 10 seconds")
-        self._source = _resolve(source)
+        if rotate and rotate not in _TURNS:
+            raise InputError("a camera is turned by 0, 90, 180 or 270 degrees")
+        self._source, self._rotate = _resolve(source), rotate
         self.delay = self._source.delay if delay is None else delay
         """Seconds from when a frame is taken until it arrives."""
         self._changed = threading.Condition()
         self._newest: tuple[float, Array] | None = None
         self._rows: Array | None = None
-        self._arrived = -math.inf
+        self._arrived = self._moved = -math.inf
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
+
+    @property
+    def last(self) -> tuple[float, Array] | None:
+        """The newest frame, and when it was taken."""
+        return self._newest
 
     @property
     def last_taken(self) -> float:
@@ -73,7 +86,7 @@ class Camera:
     def state(self) -> CameraState:
         if monotonic() - self._arrived > _DEAD_SECONDS:
             return "no frames"
-        is_moving = monotonic() - self.delay - self.last_taken < _FROZEN_SECONDS
+        is_moving = monotonic() - self.delay - self._moved < _FROZEN_SECONDS
         return "working" if is_moving else "frozen"
 
     def newest(self, after: float, deadline: float) -> tuple[float, Array] | None:
@@ -143,10 +156,24 @@ class Camera:
     def _publish(self, pixels: Array, taken: float) -> None:
         """The very first frame is left out too, since nothing yet says that it is not stuck."""
         before, self._rows = self._rows, pixels[::4]
-        if before is not None and not np.array_equal(before, self._rows):
-            with self._changed:
-                self._newest = taken, pixels
-                self._changed.notify_all()
+        if before is None or not (share := _changed_share(before, self._rows)):
+            return
+        if share > _OVERLAY_SHARE:
+            self._moved = taken
+        upright = cv2.rotate(pixels, _TURNS[self._rotate]) if self._rotate else pixels
+        with self._changed:
+            self._newest = taken, upright
+            self._changed.notify_all()
+
+
+def _changed_share(before: Array, after: Array) -> float:
+    """The share of a picture's cells in which anything differs, as sensor noise does in all."""
+    if before.shape != after.shape:
+        return 1.0
+    differs = cv2.absdiff(before, after).reshape(len(after), -1)
+    bands = [band.max(axis=0) for band in np.array_split(differs, _CELLS) if len(band)]
+    starts = np.linspace(0, differs.shape[1], _CELLS, endpoint=False).astype(int)
+    return float(np.mean(np.maximum.reduceat(bands, starts, axis=1) > 0))
 
 
 class Backlog:

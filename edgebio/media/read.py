@@ -86,10 +86,17 @@ def _formats(path: Path) -> tuple[str, ...]:
 
 
 def _eight_bits(image: "ImageFile") -> Array:
+    from PIL import Image
+
     grey = image.mode in ("1", "L", "LA")
 
     def convert(rows: slice) -> Array:
         band = image.crop((0, rows.start, image.width, rows.stop))
+        if band.has_transparency_data:
+            # What was erased often keeps its colours underneath, and no viewer shows those.
+            band = Image.alpha_composite(
+                Image.new("RGBA", band.size, "white"), band.convert("RGBA")
+            )
         if grey:
             return np.asarray(band.convert("L"))
         return cv2.cvtColor(np.asarray(band.convert("RGB")), cv2.COLOR_RGB2BGR)
@@ -99,7 +106,7 @@ def _eight_bits(image: "ImageFile") -> Array:
 
 def _deep_pixels(path: Path, image: "ImageFile") -> tuple[Array, float] | None:
     """The upright values of a picture with over eight bits, and the value of white."""
-    from PIL import ImageOps
+    from PIL import Image, ImageOps
 
     scaled = [tile.args for tile in image.tile if tile.codec_name.startswith("ppm")]
     stated = scaled[0][-1] if scaled and isinstance(scaled[0], tuple) else 0
@@ -109,6 +116,11 @@ def _deep_pixels(path: Path, image: "ImageFile") -> tuple[Array, float] | None:
         pixels = cv2.imdecode(np.memmap(path, mode="r"), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
         if pixels is None:
             raise ValueError("it is damaged or cut short")
+        if image.has_transparency_data:
+            # Pillow's top eight bits are enough to tell what is erased.
+            with Image.open(path) as again:
+                opacity = np.asarray(ImageOps.exif_transpose(again).convert("RGBA").getchannel("A"))
+            pixels[opacity < 128] = 0
     elif image.mode.startswith(("I", "F")):
         ImageOps.exif_transpose(image, in_place=True)
         pixels = np.asarray(image)

@@ -9,13 +9,16 @@ import numpy as np
 
 from edgebio.arrays import Array, Floats
 from edgebio.bundle.folder import Bundle
-from edgebio.bundle.manifest import Readout
-from edgebio.errors import AcquisitionError, CheckError
+from edgebio.bundle.manifest import LIVENESS_THRESHOLD, Readout
+from edgebio.errors import AcquisitionError, CheckError, Failure
 from edgebio.recognition.identity import Track
 from edgebio.runtime.backend import Backend
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Frame
 from edgebio.vision.view import View
+
+UNJUDGED: tuple[Failure, ...] = ("no colour", "too close")
+"""The failures of a face that the networks cannot judge."""
 
 _LEAST_ROOM = 1.1
 """The frame over the face's box. With less, a network that looks around the face sees nothing."""
@@ -38,6 +41,11 @@ class LivenessNetworks:
     def __bool__(self) -> bool:
         return bool(self._readouts)
 
+    @property
+    def threshold(self) -> float:
+        """What an attempt's mean must be above. A stored zero would let everything pass."""
+        return self._bundle.manifest.liveness_threshold or LIVENESS_THRESHOLD
+
     def probability(self, face: Face) -> float:
         """That a face is live, or `AcquisitionError` if it cannot be judged."""
         with self._view(face.frame) as view:
@@ -47,14 +55,18 @@ class LivenessNetworks:
             raise CheckError("the liveness network's output is not a number")
         return total / len(each)
 
-    def _check(self, view: View, box: Array) -> None:
-        frame = view.frame
+    def check_colour(self, view: View) -> None:
+        """Raise an `AcquisitionError` if the networks need colour, and this frame has none."""
         if any(face_input.colour != "grey" for face_input in self._inputs) and _is_grey(view.scene):
             raise AcquisitionError(
                 "no colour",
                 "the liveness check needs a colour camera. Export with --liveness FILE.toml, "
                 "or use --no-liveness",
             )
+
+    def _check(self, view: View, box: Array) -> None:
+        self.check_colour(view)
+        frame = view.frame
         looks_around = any(face_input.box_scale > _LEAST_ROOM for face_input in self._inputs)
         if looks_around and min(frame.width / box[2], frame.height / box[3]) < _LEAST_ROOM:
             raise AcquisitionError(
@@ -65,7 +77,7 @@ class LivenessNetworks:
 
     def accepts(self, track: Track) -> bool:
         """The whole attempt is judged at once, so one lucky frame carries nothing."""
-        return track.mean_liveness > self._bundle.manifest.liveness_threshold
+        return track.mean_liveness > self.threshold
 
 
 def live(scores: Floats, readout: Readout) -> float:

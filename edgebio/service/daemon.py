@@ -3,9 +3,9 @@
 import pkgutil
 import pwd
 import signal
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from time import sleep
 from typing import TYPE_CHECKING, NoReturn
@@ -23,7 +23,7 @@ from edgebio.progress import log
 from edgebio.recognition.acquire import MIN_FACE
 from edgebio.recognition.pipeline import Pipeline
 from edgebio.service.listener import listening
-from edgebio.service.loop import InferenceLoop, ModelCheck, notify
+from edgebio.service.loop import InferenceLoop, notify
 from edgebio.service.protocol import Status
 from edgebio.service.reload import CurrentDoor, Reloader
 from edgebio.service.requests import Service
@@ -52,6 +52,7 @@ def serve(
     region: str | None = None,
     min_face: float | None = None,
     camera_delay: float | None = None,
+    rotate: int = 0,
 ) -> None:
     """Run on the main thread until SIGTERM or Ctrl-C. SIGHUP loads the bundle again."""
 
@@ -97,10 +98,8 @@ def serve(
     def reload() -> None:
         with ExitStack() as unless_ready:
             door = open_door(checked_bundle(), unless_ready, create=False)
-            check = ModelCheck(door.pipeline)
+            service.replace_door(door)
             unless_ready.pop_all()
-        loop.call(lambda: setattr(loop, "check", check))
-        doors.replace(door)
 
     reloader = Reloader()
     signal.signal(signal.SIGHUP, lambda *_: reloader.ask())
@@ -109,11 +108,13 @@ def serve(
         raise InputError("--watch admits by face alone. It needs --camera and --face-only")
     if liveness and no_liveness:
         raise InputError("give --liveness or --no-liveness, and not both")
-    if camera_delay is not None and not camera:
-        raise InputError("--camera-delay is for --camera")
+    if (camera_delay is not None or rotate) and not camera:
+        raise InputError(f"{'--rotate' if rotate else '--camera-delay'} is for --camera")
     uids, hook = tuple(map(_uid, admins)), _load_liveness(liveness) if liveness else None
     with ExitStack() as stack:
-        source = stack.enter_context(closing(Camera(camera, camera_delay))) if camera else None
+        source = Camera(camera, camera_delay, rotate) if camera else None
+        if source:
+            stack.callback(source.close)
         with ExitStack() as unless_ready:
             doors = CurrentDoor(open_door(opened, unless_ready, create=True))
             unless_ready.pop_all()
@@ -127,11 +128,11 @@ def serve(
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.stop())
         stack.enter_context(listening(socket, service.converse))
-        threading.Thread(target=reloader.run, args=(doors, reload), daemon=True).start()
+        loop.start_worker(partial(reloader.run, doors, reload))
         if watch:
-            threading.Thread(target=service.watch, daemon=True).start()
+            loop.start_worker(service.watch)
         log.info("listening on %s", socket)
-        threading.Thread(target=announce, args=(service, socket), daemon=True).start()
+        loop.start_worker(partial(announce, service, socket))
         loop.run()
 
 
@@ -147,7 +148,8 @@ def announce(service: Service, socket: Path) -> NoReturn:
         if line != said:
             said = line
             log.info("%s", line)
-            if ready:
+            # No restart brings light or colour, so systemd is not left to wait for those.
+            if ready or status.status in (Status.TOO_DARK, Status.NO_COLOUR):
                 notify("READY=1")
             notify(f"STATUS={' '.join(line.split())}")
         sleep(2 if ready else 0.25)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from edgebio.access.attempt import model_fault
 from edgebio.access.decision import Decision
 from edgebio.access.door import Door
 from edgebio.errors import EdgebioError
-from edgebio.media.camera import CameraState
+from edgebio.media.camera import Camera, CameraState
+from edgebio.service.sight import Sight
 
 PanelState = Literal["none", "online", "offline"]
 """The protocol numbers them in this order."""
@@ -42,13 +44,19 @@ class Monitor:
         self._recent_ms: deque[float] = deque(maxlen=_RECENT)
         self._counted: tuple[str, bytes] | None = None
         self._people, self._lacks_holder = 0, False
+        self._sight: Sight | None = None
 
     def record(self, seconds: float) -> None:
         """Note how long a decision took."""
         self._recent_ms.append(seconds * 1000)
 
     def check(
-        self, door: Door, camera: CameraState, online: bool | None, face_only: bool, watching: bool
+        self,
+        door: Door,
+        camera: Camera | None,
+        online: bool | None,
+        face_only: bool,
+        watching: bool,
     ) -> tuple[Health, Decision | None]:
         """The figures, and the denial that everyone would get. With no panel, `online` is None."""
         denial = None
@@ -58,7 +66,7 @@ class Monitor:
             denial = Decision.denied("gallery fault", error)
         times = self._recent_ms or [0.0]
         health = Health(
-            camera,
+            camera.state if camera else "none",
             "none" if online is None else "online" if online else "offline",
             face_only,
             watching,
@@ -70,7 +78,19 @@ class Monitor:
             max(times),
             door.index.model[:12],
         )
-        return health, self._denial(door, health) if denial is None else denial
+        if denial is None:
+            denial = self._denial(door, health)
+        if denial is None and camera:
+            denial = self._look(door, camera)
+        return health, denial
+
+    def _look(self, door: Door, camera: Camera) -> Decision | None:
+        if not (self._sight and self._sight.door is door):
+            self._sight = Sight(door)
+        try:
+            return self._sight.denial(*newest) if (newest := camera.last) else None
+        except Exception as error:
+            return model_fault(error).decision
 
     def _denial(self, door: Door, health: Health) -> Decision | None:
         if health.face_only and health.people > health.capacity:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -58,6 +59,7 @@ class InferenceLoop:
         self.check = ModelCheck(pipeline)
         """Replace it only from a job."""
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._failure: BaseException | None = None
         watchdog = float(os.environ.get("WATCHDOG_USEC") or "inf") / 1e6
         self._interval = min(_CHECK_SECONDS, watchdog / 3)
 
@@ -66,6 +68,18 @@ class InferenceLoop:
         future: Future[T] = Future()
         self._jobs.put((job, future))
         return future.result()
+
+    def start_worker(self, work: Callable[[], object]) -> None:
+        """Run `work` on a thread of its own. If it fails, so does `run`, and the service ends."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._failure = error
+                self.stop()
+
+        threading.Thread(target=guarded, daemon=True).start()
 
     def stop(self) -> None:
         """Safe in a signal handler."""
@@ -83,6 +97,8 @@ class InferenceLoop:
                 item = self._jobs.get(timeout=max(0.0, due - monotonic()))
             except Empty:
                 continue
+            if self._failure:
+                raise self._failure
             if item is None:
                 return
             try:

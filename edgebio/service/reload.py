@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 
 from edgebio.access.door import Door
-from edgebio.errors import EdgebioError
+from edgebio.errors import EdgebioError, InputError
 from edgebio.gallery.audit import Event
 from edgebio.progress import log
 
@@ -41,6 +41,23 @@ class CurrentDoor:
 
     def close(self) -> None:
         self.door.close()
+
+
+def require_no_looser(old: Door, new: Door) -> None:
+    """A fresh export may lack what the serving bundle was given, and nobody would see that."""
+    then, now = old.pipeline, new.pipeline
+    before, after = then.matcher.still.verify, now.matcher.still.verify
+    same_model, checked = old.index.model == new.index.model, old.liveness is not False
+    looser = {
+        "has no liveness network": checked and then.liveness and not now.liveness,
+        "has a lower liveness threshold": (
+            checked and same_model and now.liveness.threshold < then.liveness.threshold
+        ),
+        "has a higher false match rate": after.false_match_rate > before.false_match_rate,
+        "has a lower threshold": same_model and after.threshold < before.threshold,
+    }
+    if cause := next((cause for cause, applies in looser.items() if applies), None):
+        raise InputError(f"the new bundle {cause}. If that is meant, restart the service")
 
 
 class Reloader:

@@ -20,11 +20,11 @@ from edgebio.media.camera import Camera
 from edgebio.progress import log
 from edgebio.service import protocol
 from edgebio.service.events import Subscribers
-from edgebio.service.health import Monitor
+from edgebio.service.health import Health, Monitor
 from edgebio.service.listener import Peer
-from edgebio.service.loop import InferenceLoop
+from edgebio.service.loop import InferenceLoop, ModelCheck
 from edgebio.service.protocol import Operation, ProtocolError, Reply, Request, Status
-from edgebio.service.reload import CurrentDoor
+from edgebio.service.reload import CurrentDoor, require_no_looser
 from edgebio.vision.frame import Eyes, Frame
 
 if TYPE_CHECKING:
@@ -84,13 +84,27 @@ class Service:
     def status(self) -> Reply:
         """`DONE` if someone could be admitted now, and otherwise the denial that all would get."""
         with self.doors.lease() as door:
-            camera = self.camera.state if self.camera else "none"
-            online = self.panel.online if self.panel else None
-            settings = camera, online, self.face_only, self.watching
-            # On the loop, so that a model that hangs gives no answer.
-            health, denial = self.loop.call(lambda: self.monitor.check(door, *settings))
+            health, denial = self._check(door, self.monitor)
             verdict = Reply(Status.DONE) if denial is None else Reply.of(denial)
             return replace(verdict, name=door.reader or "", health=health)
+
+    def replace_door(self, new: Door) -> None:
+        """Serve with `new` from now on, unless it is looser, or would shut a door that is open."""
+        check = ModelCheck(new.pipeline)
+        with self.doors.lease() as old:
+            require_no_looser(old, new)
+            before, after = (self._check(door, Monitor())[1] for door in (old, new))
+        if before is None and after is not None:
+            raise InputError(f"it would admit nobody ({after.reason}): {after.detail}")
+        self.loop.call(lambda: setattr(self.loop, "check", check))
+        self.doors.replace(new)
+
+    def _check(self, door: Door, monitor: Monitor) -> tuple[Health, Decision | None]:
+        """As `Monitor.check`, for any door behind this service's camera and panel."""
+        online = self.panel.online if self.panel else None
+        settings = self.camera, online, self.face_only, self.watching
+        # On the loop, so that a model that hangs gives no answer.
+        return self.loop.call(lambda: monitor.check(door, *settings))
 
     def _ping(self) -> Reply:
         """An empty gallery is no fault here: firmware waits for a ping before it first enrols."""

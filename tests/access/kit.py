@@ -55,6 +55,18 @@ def calibrated(source, target, **thresholds):
     return target
 
 
+def remember_networks(pipeline):
+    """Have a CPU pipeline run each network once for each input, as tests repeat a few frames."""
+    run, seen = pipeline.backend.run, {}
+
+    def remembered(network, inputs):
+        key = network, *(hash(value.tobytes()) for value in inputs.values())
+        return seen[key] if key in seen else seen.setdefault(key, run(network, inputs))
+
+    pipeline.backend.run = remembered
+    return pipeline
+
+
 def made_up(name, card=None, dimensions=64):
     """A person whose template follows from the name."""
     templates = {"model": Template(1, 1.0, vector(name, dimensions))}

@@ -259,13 +259,14 @@ def test_a_damaged_gallery_or_log_denies(door, people, damage):
     assert {door.verify("Ada", *ada).reason, door.identify(*ada).reason} == {"gallery fault"}
 
 
-def test_verify_decrypts_one_row(door, people, monkeypatch):
-    add(door.gallery, *(made_up(f"p{n}") for n in range(50)))
+def test_verify_decrypts_one_row_beside_a_sample_for_the_threshold(door, people, monkeypatch):
+    add(door.gallery, *(made_up(f"p{n}") for n in range(500)))
     calls, unseal = [], Cipher.unseal
     monkeypatch.setattr(Cipher, "unseal", lambda *args: calls.append(1) or unseal(*args))
     with reopened(door) as cold:
+        assert len(calls) == 1 + 400, "the header and the sample"
         assert cold.verify("Ada", *face(people, ADA))
-    assert len(calls) == 2, "the header and Ada"
+    assert len(calls) == 1 + 400 + 1, "and Ada"
 
 
 def test_someone_removed_during_an_attempt_is_denied(door, people):
@@ -404,7 +405,7 @@ def test_enrolment_checks_liveness_whatever_the_sample_is(door, people):
         people / STRANGER / "5.png",
         pixels,
         [pixels],
-        door.attempt().load(pixels, eyes),
+        door.attempt(enrolling=True).load(pixels, eyes),
     ):
         with pytest.raises(CheckError, match="not live"):
             door.enroll("Cy", sample, eyes=eyes)

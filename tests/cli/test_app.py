@@ -100,3 +100,18 @@ def test_the_version_is_the_projects(cli):
     project = msgspec.toml.decode((Path(__file__).parents[2] / "pyproject.toml").read_bytes())
     done = cli("--version")
     assert (done.returncode, done.stdout) == (0, f"edgebio {project['project']['version']}\n")
+
+
+@pytest.mark.parametrize(
+    "work",
+    ["numpy.empty(1 << 50, 'u1')", "cv2.resize(numpy.ones((1, 1)), (1 << 22, 1 << 22))"],
+)
+def test_running_out_of_memory_is_no_rejection(work):
+    program = f"import cv2, numpy, edgebio.access.one_shot as o; o.decide_once = lambda *a: {work}"
+    command = "verify", "b", "Ada", "a.png", "--gallery", "g.db"
+    done = subprocess.run(
+        [sys.executable, "-c", f"{program}\nfrom edgebio.cli import main; main()", *command],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1) and "out of memory" in done.stderr

@@ -80,7 +80,8 @@ def test_unsafe_services_do_not_start(edgebio, bundle, tmp_path):
         (("--allow-demo", "--face-only"), "--no-liveness"),
         (("--allow-demo", "--liveness", "os:getcwd", "--no-liveness"), "not both"),
         (("--allow-demo", "--region", "100,0,400,480"), "fractions of the frame"),
-        (("--allow-demo", "--min-face", 0.2), "for --watch"),
+        (("--allow-demo", "--min-face", 20), "a fraction"),
+        (("--allow-demo", "--rotate", 90), "for --camera"),
         (("--allow-demo", "--camera-delay", 1), "for --camera"),
         (("--allow-demo", "--attempts", 0), "at least one"),
     ):

@@ -62,7 +62,7 @@ def refused(door, files):
 def test_the_rates_are_those_of_a_door(site, cli, tmp_path):
     bundle = shutil.copytree(site / "bundle", tmp_path / "bundle")
     command = "evaluate", bundle, site / "data", "--attacks", site / "attacks", "--json"
-    for options in ((), ("--set-liveness-threshold", "--apcer", 0)):
+    for options in ((), ("--set-liveness-threshold", "--apcer", 0, "--force")):
         found = json.loads(cli(*command, *options).stdout)["liveness"]
         assert Bundle.open(bundle).manifest.liveness_threshold == found["threshold"]
         with Door.open(

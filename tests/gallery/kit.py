@@ -12,24 +12,28 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from edgebio.access.decision import Policy
 from edgebio.access.enroller import Enroller
 from edgebio.access.enrolment import Enrolment, PendingEnrolment
+from edgebio.access.site_matcher import SiteMatcher
+from edgebio.bundle.thresholds import Thresholds
 from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.store import Gallery
+from edgebio.recognition.matcher import Matcher
 from tests.access.kit import CALIBRATION, vector
 
 
-def bundle_of(model):
-    """As much of a bundle as the door's rules look at."""
-    manifest = SimpleNamespace(model_id=model, thresholds=SimpleNamespace(still=CALIBRATION))
-    return SimpleNamespace(require_threshold=lambda: CALIBRATION, manifest=manifest)
+def pipeline_of(model):
+    """As much of a pipeline as the door's rules look at."""
+    manifest = SimpleNamespace(model_id=model, thresholds=Thresholds(CALIBRATION), networks={})
+    bundle = SimpleNamespace(require_threshold=lambda: CALIBRATION, manifest=manifest)
+    return SimpleNamespace(bundle=bundle, matcher=Matcher(bundle, None), dimensions=64)
 
 
 def enroll(path, name, face=None, card=None, model="model", key=None, **rules):
     """The door's own rules, on the template that follows from the text `face`."""
     pending = PendingEnrolment(Enrolment(name, card, 1), vector(face or name))
     with Gallery(path, key, model, create=True) as gallery:
-        Enroller(bundle_of(model), gallery, TemplateIndex(model, 64), Policy(), **rules).admit(
-            [pending]
-        )
+        with gallery.read() as records:
+            site = SiteMatcher(pipeline_of(model), records)
+        Enroller(site, gallery, TemplateIndex(model, 64), Policy(), **rules).admit([pending])
     return pending.report
 
 

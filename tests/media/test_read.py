@@ -337,3 +337,22 @@ def test_too_many_frames_are_refused_before_the_first(video, monkeypatch):
     monkeypatch.setattr("edgebio.media.video.MAX_VIDEO_FRAMES", 20)
     with pytest.raises(InputError, match="limit"):
         next(read_video(video))
+
+
+@pytest.mark.parametrize("kind", ["RGBA", "LA", "palette", "16 bits", "webp"])
+def test_what_was_erased_to_transparency_is_not_read(tmp_path, kind):
+    noise = np.random.default_rng(0).integers(0, 200, (32, 32, 4), np.uint8)
+    noise[:16, :, 3], noise[16:, :, 3] = 0, 255
+    path = tmp_path / ("a.webp" if kind == "webp" else "a.png")
+    if kind == "16 bits":
+        cv2.imwrite(str(path), noise.astype(np.uint16) * 257)
+    elif kind == "palette":
+        image = Image.fromarray(noise[..., 0] % 8 + noise[..., 3] // 255 * np.uint8(8))
+        image.putpalette(noise[20:22, :, :3].tobytes()[:48])
+        image.save(path, transparency=bytes(8))
+    else:
+        Image.fromarray(noise).convert("LA" if kind == "LA" else "RGBA").save(
+            path, lossless=True, exact=True
+        )
+    found = read_image(path)
+    assert np.ptp(found[:16]) == 0 and found[16:].std() > 20
