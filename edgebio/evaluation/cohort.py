@@ -50,6 +50,8 @@ _mask = partial(degrade.cover, outline=degrade.MASK, colour=(225, 200, 150))
 _dark_mask = partial(degrade.cover, outline=degrade.MASK, colour=(30, 30, 30))
 _glasses = partial(degrade.cover, outline=degrade.DARK_GLASSES, colour=(18, 18, 18))
 _hat = partial(degrade.cover, outline=degrade.HAT, colour=(70, 40, 30))
+_cap = partial(degrade.wrap, outline=degrade.CAP)
+_scarf = partial(degrade.wrap, outline=degrade.SCARF)
 
 _CONDITIONS: list[tuple[str, Failure, Degradation]] = [
     *(("tilted", "not upright", partial(degrade.turn, degrees=d)) for d in (-45, -25, 25, 45)),
@@ -71,6 +73,14 @@ _CONDITIONS: list[tuple[str, Failure, Degradation]] = [
     ("heavily compressed", "poor quality", partial(degrade.compress, quality=4)),
     ("narrowed", "poor quality", partial(degrade.stretch, across=0.8, down=1.25)),
     ("widened", "poor quality", partial(degrade.stretch, across=1.2, down=0.8)),
+    ("bulged by the lens", "too close", partial(degrade.bulge, strength=0.25)),
+    ("hidden by a cap", "covered", _cap),
+    ("hidden by a cap and a scarf", "covered", degrade.in_turn(_cap, _scarf)),
+    *(("lost in glare", "too bright", partial(degrade.flare, side=s)) for s in (-0.6, 0.6)),
+    ("misty", "poor quality", degrade.mist),
+    ("shaken", "blurred", partial(degrade.shake, length=0.2)),
+    ("doubled", "blurred", partial(degrade.double, apart=0.2)),
+    ("over-sharpened", "poor quality", partial(degrade.sharpen, amount=5)),
 ]
 
 
