@@ -31,7 +31,7 @@ from edgebio.kernels.correlation import (
 )
 from edgebio.kernels.launch import Buffer
 from edgebio.kernels.phase import PhaseForm
-from edgebio.kernels.poc import dft_table, poc_launch
+from edgebio.kernels.poc import Heads, Scores, dft_table, poc_launch
 from edgebio.models.cs_vit import PHASE_EPSILON, CsVitConfig, poc_attention
 from edgebio.runtime.cuda import Device
 
@@ -154,12 +154,13 @@ def _attention_rivals(device: Device) -> Rivals:
     # Apart and dense, as PyTorch's own layers would hand them over.
     q, k, v = (part.contiguous() for part in qkv.unbind(1))
     attended = torch.empty_like(v)
-    launch = poc_launch(Buffer.of(values), Buffer("float16", tuple(v.shape)), PHASE_EPSILON)
+    heads = Heads.dense(Buffer.of(values[:, 0]))
+    launch = poc_launch(heads, heads, heads, heads, Scores(PhaseForm.ROOT, PHASE_EPSILON))
     kernel = device.load(launch, compile_kernels([(launch, device.gpu.sm)])[0])
     compiled = torch.compile(poc_attention, dynamic=False)
 
     def ours() -> torch.Tensor:
-        kernel(qkv.data_ptr(), table.data_ptr(), attended.data_ptr())
+        kernel(*(tensor.data_ptr() for tensor in (q, k, v, table, table, attended)))
         return attended
 
     return {

@@ -143,7 +143,7 @@ class Bundle:
     @property
     def has_plugin(self) -> bool:
         """Whether the main network has attention that our kernel can run."""
-        return self.find_graph(MODEL, "fp32", "plugin") is not None
+        return any(graph.attention == "plugin" for graph in self.manifest.networks[MODEL].graphs)
 
     def precision_for(self, network: str, wanted: Precision) -> Precision:
         """The precision at which a helper network runs beside a main network at `wanted`."""

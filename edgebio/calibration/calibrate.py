@@ -28,6 +28,7 @@ from edgebio.calibration.graphs import (
 from edgebio.calibration.quantise import Quantised, quantise, why_not_int8
 from edgebio.calibration.recipe import Recipe
 from edgebio.errors import CheckError, InputError
+from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.graph.precision.fallback import fp16_with_fallback, load_graph
 from edgebio.graph.session import arm_form, cpu_form
 from edgebio.progress import log
@@ -159,9 +160,11 @@ def _plugin_holds(draft: Draft, cases: Sequence[Case], min_cosine: float) -> boo
 
     model = onnx.load_from_string(draft.path(graph.file).read_bytes())
     chosen = [cases[index] for index in evenly(len(cases), _INTERPRETED_FACES)]
-    found = embeddings_of(run_plugin_graph(model, [inputs for inputs, _ in chosen]))
-    exact = embeddings_of([outputs for _, outputs in chosen])
-    return bool((found * exact).sum(axis=1).min() >= min_cosine)
+    found = run_plugin_graph(model, [inputs for inputs, _ in chosen])
+    exact = [outputs for _, outputs in chosen]
+    if not draft.takes_faces:
+        return min(map(ErrorMetric(exact).cosine, found, exact)) >= min_cosine
+    return bool((embeddings_of(found) * embeddings_of(exact)).sum(axis=1).min() >= min_cosine)
 
 
 def _fp32_outside_attention(half: onnx.ModelProto) -> set[str]:

@@ -55,23 +55,25 @@ def export(
 ) -> None:
     """Turn a trained model into a bundle."""
     from edgebio.export.model import export
+    from edgebio.graph.plugin.stored import attention_lines, attention_reports
 
     bundle = export(
         source, out, shapes=parse_shapes(shape), samples=samples, face=face, liveness=liveness
     )
-    manifest = bundle.manifest
+    manifest, attention = bundle.manifest, attention_reports(bundle)
     if as_json:
         print_json(
             {
                 "bundle": out,
                 "kind": manifest.kind,
                 "networks": manifest.networks,
+                "attention": attention,
                 "notes": manifest.notes,
             }
         )
         return
-    for note in manifest.notes:
-        typer.echo(printable(note))
+    for line in (*attention_lines(attention), *manifest.notes):
+        typer.echo(printable(line))
     step = f"build-engine {bundle.quoted}"
     if manifest.thresholds.still:
         step = f"enroll {bundle.quoted} PHOTOS --gallery people.db"

@@ -106,6 +106,8 @@ def _show_row(name: str, status: str, detail: str) -> None:
 
 
 def _facts(contents: "Contents") -> Iterator[tuple[str, str]]:
+    from edgebio.graph.plugin.stored import attention_lines
+
     warning = ", trained on synthetic people: not for a real door" * contents.synthetic
     yield "model", f"{contents.kind} {contents.model_id[:12]}{warning}"
     for side, tensors in (("input", contents.inputs), ("output", contents.outputs)):
@@ -122,6 +124,7 @@ def _facts(contents: "Contents") -> Iterator[tuple[str, str]]:
                 else "not set (edgebio evaluate --set-threshold)"
             ),
         )
+    yield from (("attention", line) for line in attention_lines(contents.attention))
     for precision, gate in contents.gates.items():
         yield f"{precision} gate", gate.summary()
         for network, names in gate.float_layers.items():

@@ -16,6 +16,7 @@ from edgebio.engine.library import this_target
 from edgebio.engine.record import Target
 from edgebio.errors import InputError, MissingError
 from edgebio.graph.edit import with_shapes
+from edgebio.graph.plugin.stored import AttentionReport, attention_reports
 from edgebio.kernels.store import lacks_thor
 from edgebio.recipes import Record
 from edgebio.vision.face_input import FaceInput
@@ -64,6 +65,7 @@ class Contents(Record, frozen=True, kw_only=True):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     graphs: list[GraphReport]
+    attention: list[AttentionReport]
     roofline_note: str | None
     gates: dict[Precision, GateResult]
     thresholds: Thresholds
@@ -93,6 +95,7 @@ def inspect_bundle(root: Path | Bundle, target: str | None = None) -> Contents:
         inputs=manifest.networks[MODEL].inputs,
         outputs=manifest.networks[MODEL].outputs,
         graphs=[report for name in manifest.networks for report in _graphs(bundle, name, module)],
+        attention=attention_reports(bundle),
         roofline_note=module
         and (
             f"The floor is an estimate from the published peaks of the {module.title}, "

@@ -14,6 +14,7 @@ from edgebio.export.description import Description
 from edgebio.export.face_feed import FaceFeed
 from edgebio.export.inner_tensors import candidates, find_tensor
 from edgebio.export.writer import REFERENCE_PEOPLE, synthetic_input
+from edgebio.graph.attention.blocks import with_prefix
 from edgebio.graph.edit import Builder, serialise
 from edgebio.graph.foreign.load import load_foreign
 from edgebio.graph.lowering.shapes import interface
@@ -78,7 +79,7 @@ def weights_digest(source: Path) -> bytes:
 
 
 def _wrapped(model: onnx.ModelProto, feed: FaceFeed, kept: str, output: str) -> onnx.ModelProto:
-    parsed = ir.from_proto(onnx.compose.add_prefix(model, "model/", rename_nodes=False))
+    parsed = ir.from_proto(with_prefix(model, "model/"))
     graph, added = parsed.graph, Builder("input/")
     [result] = (value for value in graph.outputs if value.name == f"model/{kept}")
     assert result.shape is not None

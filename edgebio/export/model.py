@@ -11,6 +11,10 @@ from edgebio.export.embedder import export_embedder, export_published
 from edgebio.export.liveness import load_liveness
 from edgebio.export.published import PUBLISHED
 from edgebio.files import check_replaceable
+from edgebio.graph.foreign.samples import some_samples
+from edgebio.graph.lowering.shapes import interface
+from edgebio.graph.plugin.publish import add_plugin_graphs
+from edgebio.graph.precision.fallback import add_fp16
 from edgebio.graph.publish import add_network
 
 
@@ -49,13 +53,17 @@ def export(
     elif face and source.is_file():
         export_embedder(source, face, out, checks)
     elif source.is_file():
-        from edgebio.graph.foreign.load import fit_to_samples, load_foreign
+        from edgebio.graph.foreign.load import load_foreign
 
         model, cases = load_foreign(source, shapes, samples)
         model_id = hashlib.sha256(model.SerializeToString()).hexdigest()
         with new_bundle(out, Manifest("foreign", model_id)) as draft:
             add_network(draft, MODEL, model, cases)
-            fit_to_samples(draft, samples)
+            # The reference inputs are noise, which a user's samples do not resemble.
+            typical = some_samples(samples, interface(model.graph.input)) if samples else []
+            if typical:
+                add_fp16(draft, MODEL, typical)
+            add_plugin_graphs(draft, samples=typical)
     else:
         raise InputError(
             f"{source}: not a run folder, an .onnx or .pt2 file, or one of {', '.join(PUBLISHED)}"

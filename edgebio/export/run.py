@@ -15,8 +15,7 @@ from edgebio.export.liveness import LivenessModel, add_liveness
 from edgebio.export.module import reference_cases, traced
 from edgebio.export.writer import REFERENCE_PEOPLE, face_bundle, synthetic_input
 from edgebio.graph.cs_vit import portable_graph
-from edgebio.graph.lowering.simplify import simplify
-from edgebio.graph.plugin.publish import add_plugin_graphs
+from edgebio.graph.plugin.fused import fused_graph
 from edgebio.models.cs_vit import CsVit
 from edgebio.models.periocular import PeriocularConfig
 from edgebio.models.run import Run
@@ -37,14 +36,12 @@ def export_run(source: Path, out: Path, liveness: list[LivenessModel]) -> None:
     log.info("Exporting the %s model", kind)
     if isinstance(embedder, CsVit):
         # Its operators are so short that sharing them between threads costs time.
-        graph, threads = simplify(portable_graph(embedder)), 1
+        graph, fused, threads = portable_graph(embedder), fused_graph(embedder), 1
     else:
-        graph, threads = traced(embedder, cases[0]), None
-    with face_bundle(out, manifest, graph, info.preprocess, cases, threads) as draft:
+        graph, fused, threads = traced(embedder, cases[0]), None, None
+    with face_bundle(out, manifest, graph, info.preprocess, cases, threads, fused) as draft:
         add_liveness(draft, liveness)
         draft.put_file(TRAINING_FILE, "\n".join(run.digests).encode())
-        if isinstance(embedder, CsVit):
-            add_plugin_graphs(draft, embedder)
         if run.aggregator and isinstance(info.model, PeriocularConfig):
             add_aggregator(draft, run.aggregator, info.model.shortlist)
 

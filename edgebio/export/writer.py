@@ -15,6 +15,7 @@ from edgebio.errors import MissingError
 from edgebio.graph.lowering.opset import to_opset
 from edgebio.graph.lowering.shapes import resize
 from edgebio.graph.lowering.simplify import simplify
+from edgebio.graph.plugin.publish import add_plugin_graphs
 from edgebio.graph.publish import add_network
 from edgebio.kernels.compiler import THOR, obstacle
 from edgebio.kernels.view import put_view_kernels
@@ -38,10 +39,15 @@ def face_bundle(
     face_input: FaceInput,
     cases: Sequence[Case],
     threads: int | None = None,
+    fused: onnx.ModelProto | None = None,
 ) -> Iterator[Draft]:
-    """An embedder with all that a door needs beside it. The block may add more."""
+    """An embedder with all that a door needs beside it. The block may add more.
+
+    `fused` is an FP16 plugin graph of whole blocks, for a model that has one.
+    """
     with new_bundle(out, manifest) as draft:
         add_network(draft, MODEL, embedder, cases, "embedder", face_input, threads)
+        add_plugin_graphs(draft, fused)
         if not manifest.synthetic:
             _add_detector(draft)
         put_view_kernels(draft)

@@ -1,13 +1,7 @@
-"""A CS-ViT as a graph of standard operators, with its transforms as constant matrix products.
-
-Block i's attention lies between the tensors `block{i}/qkv` (streams x 3 x heads x h x L) and
-`block{i}/attended` (streams x E x L), in nodes named `block{i}/poc/...`. The precision passes and
-the plugin graph rely on those names.
-"""
+"""A CS-ViT as a graph of standard operators, with both streams' attention in one block."""
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import torch
@@ -15,9 +9,10 @@ from torch import nn
 
 from edgebio.arrays import Array
 from edgebio.graph.edit import Builder
+from edgebio.graph.lowering.complex_pairs import slice_pair
+from edgebio.graph.lowering.prepare import prepare
+from edgebio.kernels.encoder import STREAMS
 from edgebio.models.cs_vit import NORM_EPSILON, PHASE_EPSILON, Block, Branch, CsVit, CsVitConfig
-
-STREAMS = ("forehead", "periocular")
 
 
 def portable_graph(model: CsVit) -> onnx.ModelProto:
@@ -38,9 +33,8 @@ def portable_graph(model: CsVit) -> onnx.ModelProto:
     features = graph.linear(joined, *head_weights(model), name="linear")
     features = graph.op("PRelu", features, _array(model.activation.weight))
     graph.op("Div", features, graph.op("ReduceL2", features, [1]), name="embedding")
-    return graph.model(
-        {"crops": (1, 2, config.size, config.size)}, {"embedding": (1, config.embedding)}
-    )
+    crops = (1, 2, config.size, config.size)
+    return prepare(graph.model({"crops": crops}, {"embedding": (1, config.embedding)}))
 
 
 def patch_weights(model: CsVit) -> tuple[Array, Array]:
@@ -61,12 +55,8 @@ def _block(
     branches = block.forehead, block.periocular
     graph.scope = scope
     qkv = _projections(graph, branches, streams, config)
-    qkv = graph.reshape(qkv, 2, 3, config.heads, -1, config.length, name=f"{scope}qkv")
-    graph.scope = f"{scope}poc/"
-    attended = graph.reshape(
-        _poc(graph, qkv, config), 2, -1, config.length, name=f"{scope}attended"
-    )
-    graph.scope = scope
+    qkv = graph.reshape(qkv, 2, 3, -1)
+    attended = graph.reshape(_poc(graph, qkv, config), 2, -1, config.length)
     parts = [graph.reshape(part, -1, config.length) for part in graph.split(attended, 2, axis=0)]
     results = []
     for name, branch, own, part in zip(STREAMS, branches, streams, parts, strict=True):
@@ -123,36 +113,25 @@ def _projections(
 
 
 def _poc(graph: Builder, qkv: ir.Value, config: CsVitConfig) -> ir.Value:
-    """`poc_attention` for every head. Real inputs make half of the cross-spectrum enough."""
-    length, groups = config.length, 2 * config.heads
-    half, size = length // 2 + 1, config.channels // config.heads
-    angle = 2 * np.pi * np.outer(np.arange(length), np.arange(length)) / length
-    cos, sin = np.cos(angle), np.sin(angle)
-    q, k, v = (graph.reshape(part, -1, length) for part in graph.split(qkv, 3, axis=1))
+    """`poc_attention` for every head, as its equations have it. `prepare` finds and rewrites it."""
+    heads, length = 2 * config.heads, config.length
+    q, k, v = (graph.reshape(part, heads, -1, length) for part in graph.split(qkv, 3, axis=1))
 
-    def spectrum(rows: ir.Value, real: Array, imaginary: Array) -> ir.Value:
-        """Each channel's real and imaginary parts, as two rows."""
-        return graph.reshape(
-            graph.op("MatMul", rows, np.hstack([real, imaginary])), groups, 2 * size, -1
-        )
+    def transform(pairs: ir.Value, inverse: int) -> list[ir.Value]:
+        parts = slice_pair(graph, graph.op("DFT", pairs, inverse=inverse))
+        return [graph.reshape(part, heads, -1, length) for part in parts]
 
-    keys = spectrum(k, cos, -sin)
-    real, imaginary = (
-        graph.op("MatMul", graph.op("Transpose", spectrum(q, *parts), perm=[0, 2, 1]), keys)
-        for parts in ((cos[:, :half], -sin[:, :half]), (sin[:, :half], cos[:, :half]))
+    (a, b), (c, d) = (transform(graph.op("Unsqueeze", x, [-1]), inverse=0) for x in (q, k))
+    a, b = (graph.op("Transpose", part, perm=[0, 2, 1]) for part in (a, b))
+    real = graph.op(
+        "Add", graph.op("MatMul", a, c, name=f"{graph.scope}cross"), graph.op("MatMul", b, d)
     )
-    power = graph.op("Add", graph.op("Mul", real, real), graph.op("Mul", imaginary, imaginary))
+    imag = graph.op("Sub", graph.op("MatMul", a, d), graph.op("MatMul", b, c))
+    power = graph.op("Add", graph.op("Mul", real, real), graph.op("Mul", imag, imag))
     magnitude = graph.op("Sqrt", graph.op("Add", power, PHASE_EPSILON))
-    scores = graph.op(
-        "Add",
-        graph.op("MatMul", graph.op("Div", real, magnitude), cos / length),
-        graph.op("MatMul", graph.op("Div", imaginary, magnitude), -sin / length),
-    )
-    # Rows f and L - f of the scores are equal, so their values are added first.
-    fold = np.eye(half)[np.minimum(np.arange(length), length - np.arange(length))]
-    return graph.op(
-        "MatMul", graph.reshape(graph.op("MatMul", v, fold), groups, size, half), scores
-    )
+    phase = [graph.op("Unsqueeze", graph.op("Div", x, magnitude), [-1]) for x in (real, imag)]
+    scores, _ = transform(graph.op("Concat", *phase, axis=-1), inverse=1)
+    return graph.op("MatMul", v, scores)
 
 
 def _parameters(layer: nn.Conv1d | nn.Linear | nn.LayerNorm) -> tuple[Array, Array]:

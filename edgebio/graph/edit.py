@@ -73,7 +73,7 @@ class Builder:
         return serialise(ir.Model(graph, ir_version=IR_VERSION))
 
     def _constant(self, array: Array) -> ir.Value:
-        new = initializer(f"constant_{len(self._constants)}", array)
+        new = initializer(f"{self.scope}constant_{len(self._constants)}", array)
         return self._constants.setdefault((array.dtype, array.shape, array.tobytes()), new)
 
 

@@ -97,11 +97,12 @@ def portable_bytes(step: Correlation) -> int:
     """The least memory that the portable graph moves, however well TensorRT fuses it.
 
     Each stage of the three transforms is a matrix product, which leaves a real and an imaginary
-    tensor for the next launch to read. All that is element-wise counts as one launch.
+    tensor for the next launch to read. A short side takes one stage, to half a spectrum. All that
+    is element-wise counts as one launch.
     """
     dense = [side for side in step.sides if side <= _SHORT_LINE]
-    stages = 2 * step.axes - len(dense)
-    return _bytes(step, 3 + step.times_values + 12 * stages, sum(4 * side**2 for side in dense))
+    between = 6 * len(dense) + 24 * (step.axes - len(dense))
+    return _bytes(step, 3 + step.times_values + between, sum(2 * side**2 for side in dense))
 
 
 def correlation_launch(step: Correlation, result: Buffer) -> Launch:

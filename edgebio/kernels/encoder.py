@@ -13,7 +13,10 @@ import numpy as np
 
 from edgebio.arrays import Array
 from edgebio.kernels.launch import Buffer, Launch, power_of_two
-from edgebio.kernels.poc import MMA, dft_table, spectrum_sizes
+from edgebio.kernels.phase import PhaseForm, phase_constants
+from edgebio.kernels.poc import MMA, dft_table
+
+STREAMS = ("forehead", "periocular")
 
 MAX_LENGTH = 64
 MAX_HEAD_SIZE = 64
@@ -84,7 +87,9 @@ class Encoder:
             "mlp_vectors": _pad(np.concatenate(vectors, axis=1), side),
         }
         sizes = {
-            **spectrum_sizes(self.head_size, length, epsilons[0]),
+            "LENGTH": length,
+            "HALF": power_of_two((length + 1) // 2, MMA),
+            **phase_constants(PhaseForm.ROOT, epsilons[0], length**2),
             **self._sizes,
             "RATIO": first.shape[1],
             "TILE": math.gcd(self._sizes["CHANNELS"], 32),

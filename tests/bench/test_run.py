@@ -178,7 +178,7 @@ def test_with_none_at_hand_an_untrained_model_is_made_once(tmp_path, monkeypatch
     small = PRESETS["cs-vit"]["small"]
     monkeypatch.setattr("edgebio.models.cs_vit.CsVitConfig", lambda: small.model)
     monkeypatch.setattr("edgebio.models.cs_vit.PAPER_INPUT", small.preprocess)
-    for name in ("graph.publish.put_face_kernels", "export.run.add_plugin_graphs"):
+    for name in ("graph.publish.put_face_kernels", "export.writer.add_plugin_graphs"):
         monkeypatch.setattr(f"edgebio.{name}", lambda *given: None)
     assert "untrained" in bench(device="cpu", runs=1).notes[0]
     monkeypatch.setattr("edgebio.export.model.export", None)

@@ -11,7 +11,6 @@ from edgebio.bundle.folder import Bundle
 from edgebio.export import run
 from edgebio.export.model import export
 from edgebio.graph.cs_vit import portable_graph
-from edgebio.graph.lowering.simplify import simplify
 from edgebio.graph.session import open_session
 from edgebio.models.cs_vit import CsVit, CsVitConfig
 from edgebio.vision.frame import Frame
@@ -28,7 +27,7 @@ def test_the_portable_graph_matches_torch_fft(side, channels, heads, kernel):
     model = CsVit(CsVitConfig(4 * side, 4, channels, heads, blocks=2, kernel_size=kernel))
     model(torch.rand(8, 2, 4 * side, 4 * side))
     crops = torch.rand(1, 2, 4 * side, 4 * side)
-    graph = simplify(portable_graph(model.eval()))
+    graph = portable_graph(model.eval())
     onnx.checker.check_model(graph, full_check=True)
     assert {node.domain for node in graph.graph.node} == {""}
     assert "DFT" not in {node.op_type for node in graph.graph.node}

@@ -8,15 +8,14 @@ import torch
 from edgebio.bundle.folder import Bundle, new_bundle
 from edgebio.bundle.manifest import MODEL, Manifest
 from edgebio.bundle.selftest import load_cases, relative_error
-from edgebio.errors import CheckError
 from edgebio.graph.cs_vit import portable_graph
-from edgebio.graph.lowering.simplify import simplify
-from edgebio.graph.plugin import nodes as plugin_nodes
 from edgebio.graph.plugin import publish as plugin
 from edgebio.graph.plugin.fused import fused_graph
 from edgebio.graph.plugin.publish import add_plugin_graphs, unfuse_fp16
 from edgebio.graph.plugin.session import open_plugin_session
+from edgebio.graph.plugin.stored import attention_reports
 from edgebio.graph.publish import add_network
+from edgebio.kernels import poc
 from edgebio.kernels.compiler import obstacle
 from edgebio.kernels.launch import DOMAIN, node_launch
 from edgebio.kernels.poc import dft_table
@@ -25,7 +24,7 @@ from edgebio.kernels.store import SHIPPED
 from edgebio.models.cs_vit import CsVit, CsVitConfig
 
 TINY = CsVitConfig(16, 4, 16, 2, 1, embedding=16)
-POC = ["poc.attention"]
+POC = ["poc.strided_attention"]
 
 
 def plugin_graph(bundle, precision):
@@ -61,8 +60,8 @@ def exported(tmp_path, monkeypatch):
         crops = torch.rand(1, 2, config.size, config.size)
         case = {"crops": crops.numpy()}, {"embedding": model(crops).numpy()}
         with new_bundle(tmp_path / "bundle", Manifest("cs-vit", "id")) as draft:
-            add_network(draft, MODEL, simplify(portable_graph(model)), [case])
-            add_plugin_graphs(draft, model)
+            add_network(draft, MODEL, portable_graph(model), [case])
+            add_plugin_graphs(draft, fused_graph(model))
         return Bundle.open(tmp_path / "bundle")
 
     return make
@@ -82,7 +81,7 @@ def test_fp16_is_fused_and_fp32_keeps_nothing_of_the_portable_attention(cs_vit_b
     bundle = Bundle.open(cs_vit_bundle)
     assert kernels(bundle, "fp16").count("encoder.block") == 2
     names = [node.name for node in plugin_graph(bundle, "fp32").graph.node if "/poc/" in node.name]
-    assert names == ["block0/poc/kernel", "block1/poc/kernel"]
+    assert names == ["attention0/poc/kernel", "attention1/poc/kernel"]
 
 
 def test_both_models_ship_their_preprocessing(cs_vit_bundle, periocular_bundle):
@@ -127,8 +126,9 @@ def test_a_model_that_overflows_fp16_is_not_fused(exported, caplog):
     assert "Only attention is fused" in caplog.text
 
 
-def test_a_wrong_kernel_fails_the_export(exported, tmp_path, monkeypatch):
-    monkeypatch.setattr(plugin_nodes, "dft_table", lambda length: dft_table(length)[[1, 0, 2, 3]])
-    with pytest.raises(CheckError, match="self-test failed"):
-        exported(TINY)
-    assert not (tmp_path / "bundle").exists()
+def test_a_wrong_kernel_is_left_out_and_reported(exported, monkeypatch, caplog):
+    monkeypatch.setattr(poc, "dft_table", lambda length: dft_table(length)[[1, 0, 2, 3]])
+    bundle = exported(TINY)
+    assert kernels(bundle, "fp32") == [] and "self-test failed" in caplog.text
+    (report,) = attention_reports(bundle)
+    assert "moved too far" in report.obstacles["fp32"]

@@ -14,7 +14,8 @@ from edgebio.graph.plugin.weights_only import with_8_bit_weights
 from edgebio.kernels import compiler
 from edgebio.kernels.compiler import compile_kernels, obstacle
 from edgebio.kernels.launch import Buffer, node_launch
-from edgebio.kernels.poc import poc_fits, poc_launch
+from edgebio.kernels.phase import PhaseForm
+from edgebio.kernels.poc import Heads, Scores, poc_launch, poc_obstacle
 from edgebio.kernels.preprocess import preprocess_launches
 from edgebio.kernels.view import DECODE, MEASURE, PEAKS, SHRINK
 from edgebio.models.cs_vit import CsVit, CsVitConfig
@@ -25,10 +26,10 @@ REGION = Region("eyes", 2, 1, 0)
 QUICK = preprocess_launches(FaceInput((REGION,), 8, 8))[-1]
 
 
-def poc(dtype, size=32, length=64):
-    qkv = Buffer(dtype, (2, 3, 8, size, length))
-    assert poc_fits(qkv)
-    return poc_launch(qkv, Buffer(dtype, (2, 8 * size, length)), 1e-12)
+def poc(dtype, size=32, length=64, **settings):
+    heads = Heads.dense(Buffer(dtype, (2, 8, size, length)))
+    assert not poc_obstacle(heads, heads, heads)
+    return poc_launch(heads, heads, heads, heads, Scores(PhaseForm.ROOT, 1e-12, **settings))
 
 
 def fused(config):
@@ -68,7 +69,7 @@ def test_base_fits_and_spills_nothing(base, dump, sm):
         assert dump(binary, "cuobjdump", "-elf").count("EIATTR_KPARAM_INFO") == pointers
 
 
-@pytest.mark.parametrize("kernel", ["poc.attention", "encoder.block", "encoder.patches"])
+@pytest.mark.parametrize("kernel", ["poc.strided_attention", "encoder.block", "encoder.patches"])
 def test_products_use_tensor_cores_with_fp32_sums(base, dump, kernel):
     (binary,) = compile_kernels([(base[kernel], 87)])
     assert set(re.findall(r"HMMA\S+", dump(binary, "nvdisasm"))) == {"HMMA.16816.F32"}
@@ -91,7 +92,7 @@ def test_every_gpu_gets_an_orins_matrix_instructions(dump, monkeypatch, sm):
 
 
 def test_attention_stores_nothing_but_its_result(base, dump):
-    (binary,) = compile_kernels([(base["poc.attention"], 87)])
+    (binary,) = compile_kernels([(base["poc.strided_attention"], 87)])
     stores = re.findall(r"STG\S+", dump(binary, "nvdisasm"))
     assert stores == ["STG.E.128"] * (32 * 64 * 2 // 16 // binary.threads)
 

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from edgebio.kernels.compiler import compile_kernels
 from edgebio.kernels.launch import Buffer
 from edgebio.kernels.phase import PhaseForm
-from edgebio.kernels.poc import dft_table, poc_launch
+from edgebio.kernels.poc import Heads, Scores, poc_launch, poc_tables
 
 FORMULAS = {
     PhaseForm.ROOT: lambda c, e: c / np.sqrt(abs(c) ** 2 + e),
@@ -25,14 +24,7 @@ def test_attention_takes_each_form(machine, form):
     cross = np.fft.fft(q).conj().swapaxes(-1, -2) @ np.fft.fft(k)
     expected = (v @ np.fft.ifft(FORMULAS[form](cross, 30.0)).real)[:, 0]
 
-    launch = poc_launch(Buffer.of(qkv), Buffer("float32", expected.shape), 30.0, form)
-    (found,) = machine.run([launch], [qkv, dft_table(length).astype(np.float32)])
-    np.testing.assert_allclose(found, expected, atol=2e-5)
-
-
-def test_a_launch_that_names_no_form_keeps_its_key_and_compiles():
-    launch = poc_launch(
-        Buffer("float16", (2, 3, 8, 32, 64)), Buffer("float16", (2, 256, 64)), 1e-12
-    )
-    assert launch.key == "attention-18bec717dd26"
-    assert compile_kernels([(launch, 87)])[0].entry == "attention"
+    heads = Heads.dense(Buffer.of(qkv[:, 0]))
+    launch = poc_launch(heads, heads, heads, heads, Scores(form, 30.0))
+    (found,) = machine.run([launch], [*qkv.swapaxes(0, 1), *poc_tables(heads, heads)])
+    np.testing.assert_allclose(found[:, 0], expected, atol=2e-5)

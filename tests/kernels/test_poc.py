@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from edgebio.kernels.launch import Buffer
-from edgebio.kernels.poc import dft_table, poc_fits, poc_launch
+from edgebio.kernels.phase import PhaseForm
+from edgebio.kernels.poc import Heads, Scores, poc_launch, poc_obstacle, poc_tables
 
 EPSILON = 1e-12
 LIMITS = {"float32": 1e-5, "float16": 3e-3}
@@ -18,11 +20,21 @@ def by_fft(qkv):
     return (v @ scores).reshape(2, -1, qkv.shape[-1])
 
 
+def run(machine, q, k, v, scores, dtype=None):
+    """On batches x heads x channels x length."""
+    length = k.shape[-1] if scores.summed == "bins" else q.shape[-1]
+    out = Buffer(dtype or v.dtype.name, (*v.shape[:-1], length))
+    heads = [Heads.dense(buffer) for buffer in (*map(Buffer.of, (q, k, v)), out)]
+    return machine.run([poc_launch(*heads, scores)], [q, k, v, *poc_tables(*heads[:2])])[0]
+
+
 def attend(machine, qkv, dtype=None):
-    _, _, heads, size, length = qkv.shape
-    attended = Buffer(dtype or qkv.dtype.name, (2, heads * size, length))
-    launch = poc_launch(Buffer.of(qkv), attended, EPSILON)
-    return machine.run([launch], [qkv, dft_table(length).astype(qkv.dtype)])[0]
+    found = run(machine, *qkv.swapaxes(0, 1), Scores(PhaseForm.ROOT, EPSILON), dtype)
+    return found.reshape(2, -1, qkv.shape[-1])
+
+
+def fits(dtype, size, length):
+    return poc_obstacle(*[Heads.dense(Buffer(dtype, (1, 1, size, length)))] * 3) is None
 
 
 def error(found, qkv):
@@ -48,7 +60,7 @@ def test_matches_a_float64_fft(machine, dtype, shape):
 @given(st.integers(1, 2), st.integers(2, 64), st.integers(2, 16), st.sampled_from(list(LIMITS)))
 def test_matches_at_any_shape_that_fits(machine, heads, size, across, dtype):
     qkv = noise(heads, size, across**2, dtype)
-    if not poc_fits(Buffer.of(qkv)):
+    if not fits(dtype, size, across**2):
         qkv = qkv.astype(np.float16)
     assert error(attend(machine, qkv), qkv) <= LIMITS[qkv.dtype.name]
 
@@ -88,7 +100,7 @@ def test_the_result_may_have_the_other_type(machine, source, result):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "size", "length", "fits"),
+    ("dtype", "size", "length", "taken"),
     [
         ("float16", 64, 256, True),
         ("float16", 65, 16, False),
@@ -98,5 +110,31 @@ def test_the_result_may_have_the_other_type(machine, source, result):
         ("float32", 33, 144, False),
     ],
 )
-def test_the_stated_limits(dtype, size, length, fits):
-    assert poc_fits(Buffer(dtype, (2, 3, 1, size, length))) == fits
+def test_the_stated_limits(dtype, size, length, taken):
+    assert fits(dtype, size, length) == taken
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bins", "lags", "settings"),
+    [
+        ("float16", 20, 9, {"reversed": True, "scale": -2.0}),
+        ("float32", 9, 20, {"absolute": True, "reversed": True, "scale": 3.0}),
+        ("float16", 70, 66, {"softmax": "lags", "summed": "lags", "scale": 400.0, "gain": 2.0}),
+        ("float32", 35, 18, {"softmax": "bins", "summed": "lags", "scale": -30.0}),
+        ("float16", 66, 70, {"softmax": "bins", "absolute": True, "scale": 30.0}),
+    ],
+)
+def test_each_way_to_use_the_scores_on_streams_of_two_lengths(machine, dtype, bins, lags, settings):
+    scores, random = Scores(PhaseForm.SUM, 5.0, **settings), np.random.default_rng(0)
+    shapes = (7, bins), (7, lags), (5, bins if scores.summed == "bins" else lags)
+    q, k, v = (random.standard_normal((1, 2, *shape)).astype(dtype) for shape in shapes)
+    cross = np.fft.fft(q.astype(float)).conj().swapaxes(-1, -2) @ np.fft.fft(k.astype(float))
+    peaks = np.fft.ifft((cross.conj() if scores.reversed else cross) / (abs(cross) + 5))
+    weights = scores.scale * (abs(peaks) if scores.absolute else peaks.real)
+    if scores.softmax:
+        weights = softmax(weights, axis=-2 if scores.softmax == "bins" else -1)
+    expected = scores.gain * v @ (weights if scores.summed == "bins" else weights.swapaxes(-1, -2))
+    # A large scale before a softmax magnifies the rounding of the scores.
+    limit = LIMITS[dtype] * max(1, abs(scores.scale) / 40)
+    found = run(machine, q, k, v, scores)
+    assert np.linalg.norm(found - expected) <= limit * np.linalg.norm(expected)

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from edgebio.bundle.folder import Draft
-from edgebio.bundle.manifest import MODEL, Tensor
-from edgebio.bundle.selftest import Case, Inference, Tensors
+from edgebio.bundle.manifest import Tensor
+from edgebio.bundle.selftest import TOLERANCE, Case, Inference, Tensors, relative_error
 from edgebio.errors import InputError
+from edgebio.graph.attention.blocks import Found, NearMiss, found_in, set_found
 from edgebio.graph.foreign.onnx_file import read_onnx, with_outputs
 from edgebio.graph.foreign.phase import check_phases, onnx_phases, probe_count
 from edgebio.graph.foreign.reference import run_original, seeded_inputs
@@ -20,9 +20,9 @@ from edgebio.graph.lowering.float32 import HALVES, to_float32
 from edgebio.graph.lowering.prepare import prepare
 from edgebio.graph.lowering.shapes import ShapeRule, Shapes, dimensions, interface
 from edgebio.graph.lowering.supported import check_buildable
-from edgebio.graph.precision.fallback import add_fp16
 from edgebio.graph.session import open_session
 
+_JUDGED_SAMPLES = 64
 _SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Range", "ConstantOfShape"}
 
 
@@ -64,13 +64,18 @@ def load_foreign(
         raise InputError(f"{source} takes no input. Export the model with its inputs")
     feeds = faces(inputs) if faces else seeded_inputs(inputs, samples)
     with refusing(f"{source} cannot be converted", "Check --shape, or rewrite that step"):
-        model = prepare(convert())
+        model = prepare(given := convert())
         check_buildable(model)
         # Restamping a newer opset can leave a type that the operator did not yet take.
         converted = open_session(model.SerializeToString())
     with refusing(f"{source} does not run", "Check --shape and --samples"):
         run = open_original()
         cases = [(_as_float32(feed), _as_float32(run(feed))) for feed in feeds]
+        if found_in(model).blocks:
+            typical = some_samples(samples, inputs, _JUDGED_SAMPLES) if samples else []
+            real = [(_as_float32(feed), _as_float32(run(feed))) for feed in typical]
+            if plain := _more_faithful(given, found_in(model), converted, [*cases, *real]):
+                model, converted = plain, open_session(plain.SerializeToString())
     _resolve_outputs(model, cases)
     if _takes_angles(model):
         probes = seeded_inputs(inputs, samples, probe_count(inputs))
@@ -79,10 +84,26 @@ def load_foreign(
     return model, cases
 
 
-def fit_to_samples(draft: Draft, samples: Path | None) -> None:
-    """Make the FP16 graph hold on the user's samples, which noise does not resemble."""
-    if samples:
-        add_fp16(draft, MODEL, some_samples(samples, draft.manifest.networks[MODEL].inputs))
+def _more_faithful(
+    given: onnx.ModelProto, found: Found, rewritten: Inference, cases: Sequence[Case]
+) -> onnx.ModelProto | None:
+    """The graph with its attention left as written, if that holds on a case that `rewritten` fails.
+
+    A case that both fail has a phase that rounding decides, and says nothing about either.
+    """
+
+    def holds(run: Inference, case: Case) -> bool:
+        return relative_error(run(case[0]), case[1]) <= TOLERANCE["fp32"]
+
+    if not (failed := [case for case in cases if not holds(rewritten, case)]):
+        return None
+    plain = prepare(given, attention=False)
+    run = open_session(plain.SerializeToString())
+    if not any(holds(run, case) for case in failed):
+        return None
+    cause = "with its attention rewritten, the model does not give the original's outputs"
+    undone = (NearMiss(block.name, cause) for block in found.blocks)
+    return set_found(plain, Found((), (*undone, *found.near_misses)))
 
 
 def _takes_angles(model: onnx.ModelProto) -> bool:

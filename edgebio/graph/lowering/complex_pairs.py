@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from edgebio.graph.edit import Splice, constant, operand, producer, rewrite, static_shape
+from edgebio.graph.edit import Builder, Splice, constant, operand, producer, rewrite, static_shape
 
 POINTWISE = {"Add", "Sub", "Mul", "Div", "Neg", "Pow", "Identity"}
 _REDUCTIONS = {"ReduceSum", "ReduceMean", "ReduceL2", "ReduceSumSquare"}
@@ -125,6 +125,6 @@ def _join(splice: Splice, pair: Pair) -> list[ir.Value]:
     return [splice.op("Concat", *pair, axis=-1)]
 
 
-def slice_pair(splice: Splice, value: ir.Value | None) -> tuple[ir.Value, ...]:
+def slice_pair(splice: Builder, value: ir.Value | None) -> tuple[ir.Value, ...]:
     """The real and the imaginary part of a tensor whose last axis is two."""
     return tuple(splice.op("Slice", value, [index], [index + 1], [-1]) for index in (0, 1))

@@ -41,7 +41,7 @@ def _lower(splice: Splice) -> list[ir.Value] | None:
         equation = "...ij,...jk->...ik"
     else:
         return None
-    terms, wanted = _parse(equation, shapes)
+    terms, wanted = parse_equation(equation, shapes)
     if any(len(set(term)) < len(term) for term in terms):  # A diagonal.
         return None
     size, pending = dict[str, int](), list[_Operand]()
@@ -61,7 +61,9 @@ def _lower(splice: Splice) -> list[ir.Value] | None:
     return [splice.reshape(_grouped(splice, first, [wanted], size), *result)]
 
 
-def _parse(equation: str, shapes: list[tuple[int, ...]]) -> tuple[list[list[str]], list[str]]:
+def parse_equation(
+    equation: str, shapes: list[tuple[int, ...]]
+) -> tuple[list[list[str]], list[str]]:
     """The axes of each operand and of the result. An ellipsis's are numbered from the right."""
     left, arrow, right = equation.partition("->")
 

@@ -47,7 +47,7 @@ def transform(
     outer = next(d for d in range(isqrt(period), 0, -1) if period % d == 0)
     work = x.length * keep * len(x.parts) * (1 if real else 2) / period
     if period <= _DENSE_LENGTH and (work <= _DENSE_WORK or outer < _NARROW):
-        matrix = _roots(np.outer(np.arange(x.length), np.arange(keep)), period, sign)
+        matrix = roots(np.outer(np.arange(x.length), np.arange(keep)), period, sign)
         return _product(splice, x, np.reshape(gain, (-1, 1)) * matrix)
     if outer == 1:
         return _bluestein(splice, x, period, keep, sign, gain)
@@ -77,7 +77,7 @@ def _cooley_tukey(
     before, after, share = x.before, x.after, gain**0.5
     x = resized(splice, x, rows * inner)
     x = transform(splice, Signal(x.parts, before, rows, inner * after), outer, outer, sign, share)
-    twiddles = _roots(np.outer(np.arange(outer), np.arange(inner)), outer * inner, sign)
+    twiddles = roots(np.outer(np.arange(outer), np.arange(inner)), outer * inner, sign)
     x = _scale(splice, Signal(x.parts, before, outer * inner, after), twiddles)
     x = Signal(x.parts, before * outer, inner, after)
     x = transform(splice, x, inner, kept, sign, share, real)
@@ -92,7 +92,7 @@ def _bluestein(
     span = x.length + keep - 1
     side = 8 * (isqrt(span) // 8 + 1)
     size = side * 8 * -(-span // (8 * side))
-    chirp = _roots(np.arange(period) ** 2, 2 * period, sign)
+    chirp = roots(np.arange(period) ** 2, 2 * period, sign)
     lags = np.arange(1 - x.length, keep)
     kernel = np.zeros(size, complex)
     kernel[lags] = chirp[np.abs(lags)].conj()
@@ -161,6 +161,6 @@ def _swap(
     return splice.op("Transpose", splice.op("Reshape", part, shape), perm=order)
 
 
-def _roots(powers: Array, period: int, sign: int) -> Array:
+def roots(powers: Array, period: int, sign: int) -> Array:
     """Roots of unity with exact zeros, so that a real signal's mean gets no phase from rounding."""
     return np.exp(sign * 2j * np.pi * (powers % period) / period).round(14)

@@ -3,6 +3,8 @@
 import onnx
 import onnx_ir as ir
 
+from edgebio.graph.attention.blocks import Found, keeping_blocks, set_found
+from edgebio.graph.attention.find import find_attention
 from edgebio.graph.edit import OPSET
 from edgebio.graph.lowering.batch_norm import fold_batch_norm
 from edgebio.graph.lowering.complex_pairs import split_pairs
@@ -18,14 +20,27 @@ from edgebio.graph.lowering.supported import check_standard
 from edgebio.graph.lowering.zero_parts import drop_zero_parts
 
 
-def prepare(model: onnx.ModelProto) -> onnx.ModelProto:
-    """From static inputs: float32 at opset 20, norms fused, no DFT, and a name on every node."""
-    model = to_opset(model)
+def prepare(model: onnx.ModelProto, *, attention: bool = True) -> onnx.ModelProto:
+    """From static inputs: float32 at opset 20, norms fused, no DFT, and a name on every node.
+
+    Without `attention`, POC attention is lowered like any other use of a transform.
+    """
+    model = set_found(to_opset(model), Found())
     check_standard(model, OPSET)
     model = to_float32(model, (*HALVES, *DOUBLES))
-    steps = [simplify, fold_batch_norm, fuse_layer_norm, lower_einsum, lower_overlap_add]
-    if any(node.op_type in ("DFT", "STFT") for node in ir.from_proto(model).graph.all_nodes()):
-        steps += [lower_dft, split_pairs, simplify, drop_zero_parts, drop_last_axis]
-    for step in steps:
+    for step in (simplify, fold_batch_norm, fuse_layer_norm, lower_einsum, lower_overlap_add):
         model = step(model)
+    if attention and _has_transforms(model):
+        model = find_attention(model)
+    return keeping_blocks(_lower_transforms, model)
+
+
+def _lower_transforms(model: onnx.ModelProto) -> onnx.ModelProto:
+    if _has_transforms(model):
+        for step in (lower_dft, split_pairs, simplify, drop_zero_parts, drop_last_axis):
+            model = step(model)
     return simplify(model)
+
+
+def _has_transforms(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in ("DFT", "STFT") for node in ir.from_proto(model).graph.all_nodes())

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from edgebio.graph.attention.blocks import keeping_blocks
 from edgebio.graph.edit import with_shapes
 
 _SKIPPED = [
@@ -27,6 +28,10 @@ def simplify(model: onnx.ModelProto) -> onnx.ModelProto:
 
     Every constant ends as an initializer, and every node with a name of its own.
     """
+    return keeping_blocks(_simplify, model)
+
+
+def _simplify(model: onnx.ModelProto) -> onnx.ModelProto:
     import onnxsim
     from onnxscript import optimizer
 

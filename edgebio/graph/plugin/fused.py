@@ -7,10 +7,10 @@ import onnx
 import onnx_ir as ir
 
 from edgebio.arrays import Array
-from edgebio.graph.cs_vit import STREAMS, head_weights
+from edgebio.graph.cs_vit import head_weights
 from edgebio.graph.edit import Builder, initializer
 from edgebio.graph.plugin.nodes import kernel_node
-from edgebio.kernels.encoder import Encoder, Step
+from edgebio.kernels.encoder import STREAMS, Encoder, Step
 from edgebio.models.cs_vit import NORM_EPSILON, PHASE_EPSILON, CsVit
 
 

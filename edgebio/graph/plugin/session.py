@@ -1,7 +1,7 @@
 """Run a plugin graph on the CPU: kernels in Triton's interpreter, the rest in ONNX Runtime."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
@@ -9,24 +9,28 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from edgebio.arrays import Array
 from edgebio.bundle.selftest import Inference, Tensors
 from edgebio.graph.edit import constant, key, operands, with_shapes
 from edgebio.graph.lowering.shapes import interface
 from edgebio.graph.precision.rounding import force_rounding
 from edgebio.graph.session import open_session
 from edgebio.kernels.interpret import interpret
-from edgebio.kernels.launch import DOMAIN, node_launch
+from edgebio.kernels.launch import DOMAIN, Launch, node_launch
 
 _MOST_INTERPRETERS = 8
 
 
-def open_plugin_session(model: onnx.ModelProto) -> Inference:
+Executor = Callable[[Sequence[Launch], Sequence[Array]], list[Array]]
+
+
+def open_plugin_session(model: onnx.ModelProto, execute: Executor = interpret) -> Inference:
     """A function from named inputs to named outputs, with a GPU's FP16 rounding throughout."""
     parsed = with_shapes(model)
     steps: list[Inference] = []
     for plugins, nodes in groupby(parsed.graph, lambda node: node.domain == DOMAIN):
         if plugins:
-            steps.extend(map(_kernel, nodes))
+            steps.extend(_kernel(node, execute) for node in nodes)
         else:
             steps.append(_standard(parsed, list(nodes)))
 
@@ -45,7 +49,7 @@ def run_plugin_graph(model: onnx.ModelProto, samples: Sequence[Tensors]) -> list
         return list(pool.map(open_plugin_session(model), samples))
 
 
-def _kernel(node: ir.Node) -> Inference:
+def _kernel(node: ir.Node, execute: Executor) -> Inference:
     launch = node_launch(ir.serde.serialize_node(node))
 
     def run(values: Tensors) -> Tensors:
@@ -53,7 +57,7 @@ def _kernel(node: ir.Node) -> Inference:
             np.array(values.get(str(value.name), constant(value)), buffer.dtype)
             for value, buffer in zip(operands(node), launch.inputs, strict=True)
         ]
-        return {key(node): interpret([launch], arrays)[0]}
+        return {key(node): execute([launch], arrays)[0]}
 
     return run
 

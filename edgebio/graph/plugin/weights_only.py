@@ -7,10 +7,9 @@ import onnx
 import onnx_ir as ir
 from msgspec.structs import replace
 
-from edgebio.graph.cs_vit import STREAMS
 from edgebio.graph.edit import initializer, key, operands, serialise
 from edgebio.graph.plugin.nodes import kernel_node
-from edgebio.kernels.encoder import in_8_bits
+from edgebio.kernels.encoder import STREAMS, in_8_bits
 from edgebio.kernels.launch import DOMAIN, Buffer, node_launch
 
 _LARGE = {
