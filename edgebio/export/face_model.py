@@ -50,6 +50,8 @@ def load_face_model(source: Path, description: Description, output: str) -> Face
         raise InputError(
             f"{source} has the outputs {', '.join(sizes)}. {output_advice(source, description)}"
         )
+    if not graph.graph.node:
+        raise InputError(f"{chosen[0]} is a constant. {output_advice(source, description)}")
     results = [outputs[chosen[0]].reshape(1, -1) for _, outputs in cases]
     return FaceModel(
         _wrapped(graph, feed, chosen[0], output),
