@@ -22,12 +22,17 @@ pytestmark = pytest.mark.slow
 PAGE = (ROOT / "docs/own-cs-vit.md").read_text()
 *ON_THE_WORKSTATION, BUILD, ENROLL, VERIFY = re.findall(r"^\$ (.*)", PAGE, re.MULTILINE)
 
+ON_THE_BOARD = "import tensorrt; from edgebio.cli import main; main()"
+"""The pretend TensorRT brings the pretend driver, which a real board has from the start."""
 
-def run(command, folder, status=0):
+
+def run(command, folder, status=0, board=False):
     program, *arguments = shlex.split(command)
     start = [sys.executable] if program == "python" else [sys.executable, "-m", program]
+    start = [sys.executable, "-c", ON_THE_BOARD] if board else start
     done = subprocess.run([*start, *arguments], cwd=folder, capture_output=True, text=True)
     assert done.returncode == status, f"{command}\n{done.stdout}\n{done.stderr}"
+    assert "Running on the CPU" not in done.stderr
     return done.stdout
 
 
@@ -83,8 +88,9 @@ def test_its_plugin_engine_admits_a_person_and_no_stranger(workstation, tmp_path
         (tmp_path / "engines").mkdir()
         (tmp_path / "engines/own").symlink_to(board.bundle.root)
         assert "fp16, plugin; passed its self-test" in run(BUILD, tmp_path)
-        run(ENROLL, tmp_path)
-        accepted = json.loads(run(f"{VERIFY} --json", tmp_path))
-        refused = json.loads(run(f"{VERIFY} --json".replace("ada-2", "other"), tmp_path, status=1))
+        run(ENROLL, tmp_path, board=True)
+        accepted = json.loads(run(f"{VERIFY} --json", tmp_path, board=True))
+        stranger = f"{VERIFY} --json".replace("ada-2", "other")
+        refused = json.loads(run(stranger, tmp_path, status=1, board=True))
     found = accepted["score"], refused["score"]
     np.testing.assert_allclose(found, scores[ada, [ada, other]], atol=0.02)
