@@ -115,11 +115,12 @@ def exchange(wire, sequence, command, pause=0.0, seconds=30):
 
 
 def test_identity_reader_status_and_repeats_on_the_wire(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.12.3.dev4")
     with (
         control_panel(None) as (_, wire),
         closing(Panel(Bus(wire.port, plaintext=True, serial=0x01020304))) as panel,
     ):
-        assert exchange(wire, 0, b"\x61\0").hex(" ") == "45 02 45 42 01 01 04 03 02 01 00 01 00"
+        assert exchange(wire, 0, b"\x61\0").hex(" ") == "45 02 45 42 01 01 04 03 02 01 00 0c 03"
         assert exchange(wire, 1, b"\x67") == b"\x4b\0"
         panel.report(kit.CARD)
         read = exchange(wire, 2, b"\x60")
