@@ -72,7 +72,7 @@ def measure_liveness(
         target=aim,
         refused={reason: count for reason, count in refused.items() if count},
         bpcer_at_target=cost,
-        inverted=cost is not None and bool(np.median(every_attack) > np.median(live)),
+        inverted=cost is not None and bool(np.median(every_attack) > stored > np.median(live)),
     )
     if target is not None and not force and (share := np.mean(live <= threshold)) > MOST_REFUSED:
         raise CheckError(

@@ -144,7 +144,7 @@ class Liveness(Record, frozen=True):
     bpcer_at_target: float | None
     """Of the live attempts that can be judged, the share that holding the target would refuse."""
     inverted: bool
-    """Whether the attacks look more alive to the networks than the live attempts do."""
+    """Whether most attacks pass the stored threshold, and most live attempts do not."""
 
     @property
     def cause_of_overlap(self) -> str:

@@ -2,6 +2,9 @@
 
 from edgebio.bundle.thresholds import OperatingPoint, Threshold, Thresholds
 
+_WELL_SHOWN = 10
+"""Times the lowest rate that the data supports, which is that of three errors."""
+
 
 def tightened(stored: Thresholds, measured: Thresholds) -> tuple[Thresholds, list[str]]:
     """Thresholds that hold every promise of both, and what to note."""
@@ -33,11 +36,15 @@ def _reach(stored: Thresholds) -> int:
 def _tightened(stored: Threshold, measured: Threshold) -> Threshold:
     """At each rate, the higher of the two.
 
-    Past the site's data, the stored curve moves up by what the site needs at its own `verify`.
+    Past the site's data, the stored curve moves up by what the site needs where it shows many
+    errors. Nearer to the end of its data, a bound is high mostly for want of people.
     """
     reach = min(point.false_match_rate for point in measured.points)
-    before = _at(stored, measured.verify.false_match_rate)
-    shift = 0.0 if before is None else max(0.0, measured.verify.threshold - before)
+    shown = [p for p in measured.curve if p.false_match_rate >= _WELL_SHOWN * reach]
+    shift = 0.0
+    if firm := min(shown, key=lambda point: point.false_match_rate, default=None):
+        before = _at(stored, firm.false_match_rate)
+        shift = 0.0 if before is None else max(0.0, firm.threshold - before)
     rates = sorted({p.false_match_rate for p in (*stored.points, *measured.points)}, reverse=True)
     curve, level = [], -1.0
     for rate in rates:

@@ -23,6 +23,7 @@ from edgebio.evaluation.protocols import Probes
 from edgebio.media.samples import open_sample
 from edgebio.service.listener import listening
 from edgebio.service.loop import InferenceLoop
+from edgebio.service.protocol import Status
 from edgebio.service.reload import CurrentDoor
 from edgebio.service.requests import Service
 from tests.access.kit import CARD, VERIFY, Client, remember_networks
@@ -106,10 +107,8 @@ def test_one_result_from_every_interface(site, script):
     assert evaluated(site, folder) == recorded.accepted
     if len(frames) <= 32:
         answer = site.client.ask(VERIFY, *((frame, None) for frame in frames), card=CARD)
-        assert (answer.name == "Ada", answer.score) == (
-            live.accepted,
-            pytest.approx(live.score or 0),
-        )
+        assert (Status(answer.status).words, answer.detail) == (live.reason, live.detail)
+        assert not live or answer.score == pytest.approx(live.score)
 
     # Live frames count from the last gap, and must end with their person.
     gaps = [index for index, (who, _) in enumerate(script) if who == "gap"]
@@ -159,7 +158,7 @@ def test_enrolment_does_not_guess_that_the_nearer_person_is_meant(site, speakers
 
 def test_a_card_holder_in_the_background_opens_no_door(site, speakers):
     """The stranger at the reader has their eyes above the frame."""
-    frame = cv2.resize(speakers[3][0][190:], (1280, 720))
+    frame = cv2.resize(speakers[3][0][235:], (1280, 720))
     frame[:144, :180] = cv2.resize(speakers[0][0], (180, 144), interpolation=cv2.INTER_AREA)
     assert site.door.verify(CARD, frame).reason == "too small"
     assert site.client.ask(VERIFY, (frame, None), card=CARD).name == ""

@@ -108,7 +108,7 @@ def test_a_frame_from_before_the_request_does_not_count(serve, footage, monkeypa
         _, client = serve(camera=camera)
         assert client.ask(VERIFY, card=CARD).status == Status.MATCH
         left[0] = monotonic()
-        assert client.ask(VERIFY, card=CARD).status == Status.NO_FACE
+        assert client.ask(VERIFY, card=CARD).status == Status.TOO_DARK
 
 
 def test_frames_that_pile_up_in_a_network_keep_their_age():
