@@ -21,9 +21,9 @@ from edgebio.recognition.stream import Stream
 from edgebio.vision.face import Face
 from edgebio.vision.frame import Eyes, Frame
 
-__all__ = ["Attempt", "Face", "Liveness", "model_fault"]
+__all__ = ["Attempt", "Face", "LivenessHook", "model_fault"]
 
-Liveness = Callable[[Sequence[Face]], bool]
+LivenessHook = Callable[[Sequence[Face]], bool]
 """Sees the faces that are matched, oldest first. Anything but True, or an exception, denies."""
 
 
@@ -35,7 +35,7 @@ class Attempt:
         pipeline: Pipeline,
         matcher: Matcher,
         requirements: Requirements,
-        hook: Liveness | None = None,
+        hook: LivenessHook | None = None,
     ) -> None:
         """`hook` is a liveness check beside the networks that `requirements` may ask for."""
         self.bundle, self.requirements = pipeline.bundle, requirements
@@ -153,7 +153,7 @@ def model_fault(error: Exception) -> DeniedError:
     )
 
 
-def _check_live(liveness: Liveness, faces: Sequence[Face]) -> None:
+def _check_live(liveness: LivenessHook, faces: Sequence[Face]) -> None:
     if not faces:
         raise DeniedError("not live", "ready-cut crops cannot be checked")
     try:

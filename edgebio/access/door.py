@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from edgebio.access.attempt import Attempt, Liveness, model_fault
+from edgebio.access.attempt import Attempt, LivenessHook, model_fault
 from edgebio.access.decision import DEFAULT_POLICY, Decision, DeniedError, Policy
 from edgebio.access.enroller import Enroller
 from edgebio.access.enrolment import Enrolment, SampleReader
@@ -34,7 +34,7 @@ from edgebio.recognition.pipeline import Pipeline
 from edgebio.vision.frame import Eyes
 from edgebio.vision.locate import WHOLE_FRAME, RegionOfInterest
 
-Source = Any
+Probe = Any
 """A path (image, video or folder of frames), a frame, a list of frames, or an `Attempt`."""
 
 
@@ -50,7 +50,7 @@ class Door:
         pipeline: Pipeline,
         gallery: Gallery,
         policy: Policy = DEFAULT_POLICY,
-        liveness: Liveness | bool | None = None,
+        liveness: LivenessHook | bool | None = None,
         allow_demo: bool = False,
         reader: str | None = None,
         region: RegionOfInterest = WHOLE_FRAME,
@@ -80,7 +80,7 @@ class Door:
         *,
         key: str | Path | None = None,
         policy: Policy = DEFAULT_POLICY,
-        liveness: Liveness | bool | None = None,
+        liveness: LivenessHook | bool | None = None,
         allow_demo: bool = False,
         create: bool = True,
         reader: str | None = None,
@@ -110,7 +110,7 @@ class Door:
     def enroll(
         self,
         name: str,
-        *samples: Source,
+        *samples: Probe,
         card: Card | None = None,
         eyes: Eyes | None = None,
         replace: bool = False,
@@ -195,12 +195,12 @@ class Door:
         )
         return min(t.capacity(self.policy.false_positive_rate) for t in (still, video or still))
 
-    def verify(self, claim: str | Card, probe: Source, eyes: Eyes | None = None) -> Decision:
+    def verify(self, claim: str | Card, probe: Probe, eyes: Eyes | None = None) -> Decision:
         """Is this the person with that name or card?"""
         claim = claim if isinstance(claim, Card) else clean_name(claim)
         return self.decide(claim, self._attempted(probe, eyes))
 
-    def identify(self, probe: Source, eyes: Eyes | None = None) -> Decision:
+    def identify(self, probe: Probe, eyes: Eyes | None = None) -> Decision:
         """Is this anyone in the gallery?"""
         return self.decide(None, self._attempted(probe, eyes))
 
@@ -284,7 +284,7 @@ class Door:
         if attempt.requirements.enrolling != enrolling:
             raise InputError(f"this takes an attempt from attempt(enrolling={enrolling})")
 
-    def _attempted(self, probe: Source, eyes: Eyes | None) -> Attempt:
+    def _attempted(self, probe: Probe, eyes: Eyes | None) -> Attempt:
         return probe if isinstance(probe, Attempt) else self.attempt().load(probe, eyes)
 
     def _judge(

@@ -13,7 +13,7 @@ from edgebio.access.site_matcher import SiteMatcher
 from edgebio.arrays import Floats, unit
 from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import EdgebioError, InputError
-from edgebio.gallery.audit import Event
+from edgebio.gallery.audit import LogEntry
 from edgebio.gallery.index import TemplateIndex
 from edgebio.gallery.person import Person, Template, clean_name, new_id
 from edgebio.gallery.records import Records
@@ -29,7 +29,7 @@ class _RuleError(Exception):
         self, error: EdgebioError, reason: str, detail: str = "", other: Person | None = None
     ) -> None:
         self.error = error
-        self.event = Event("refuse", reason=reason, detail=detail, other=other and other.serial)
+        self.event = LogEntry("refuse", reason=reason, detail=detail, other=other and other.serial)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Enroller:
         with self.gallery.write() as records:
             for pending in batch:
                 if pending.error:
-                    event = Event("refuse", reason="unusable", detail=str(pending.error))
+                    event = LogEntry("refuse", reason="unusable", detail=str(pending.error))
                     self._log_refusal(records, pending.report.name, event)
             if waiting:
                 matcher = self.site.current(records)
@@ -85,7 +85,7 @@ class Enroller:
                 continue
             records.put(person)
             detail = "a new face" if old and old.face_id != person.face_id else ""
-            records.events.append(Event("enroll", person.serial, detail=detail))
+            records.events.append(LogEntry("enroll", person.serial, detail=detail))
             if old and old.card != person.card:
                 records.events.append(card_event(person.serial, old.card, person.card))
             if withheld:
@@ -178,7 +178,7 @@ class Enroller:
                 )
                 raise refusal
 
-    def _log_refusal(self, records: Records, name: str, event: Event) -> None:
+    def _log_refusal(self, records: Records, name: str, event: LogEntry) -> None:
         try:
             record = records.locate(name := clean_name(name))
         except InputError:
@@ -202,4 +202,4 @@ def _report_raise(records: Records, before: Matcher, after: Matcher) -> None:
             "gallery raises those by %.3f. Are hats, masks or glare in the pictures?",
             after.raised_by,
         )
-        records.events.append(Event("raise threshold", detail=f"by {after.raised_by:.3f}"))
+        records.events.append(LogEntry("raise threshold", detail=f"by {after.raised_by:.3f}"))

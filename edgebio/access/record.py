@@ -6,17 +6,17 @@ import numpy as np
 
 from edgebio.access.decision import Decision
 from edgebio.arrays import Floats, unit
-from edgebio.gallery.audit import Event
+from edgebio.gallery.audit import LogEntry
 from edgebio.gallery.card import Card
 
 
 def event_of(
     decision: Decision, claim: str | Card | None, serial: bytes | None, reader: str | None
-) -> Event:
+) -> LogEntry:
     """`serial` is that of the person claimed or identified. An unknown claim is spelled out."""
     action = "identify" if claim is None else "verify"
     outcome = decision.reason, decision.score, decision.threshold
-    event = Event(action, serial, *outcome, reader, decision.detail)
+    event = LogEntry(action, serial, *outcome, reader, decision.detail)
     if serial or claim is None:
         return event
     if isinstance(claim, Card):

@@ -14,7 +14,7 @@ from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.gates import GateResult
 from edgebio.bundle.manifest import MODEL, Precision
 from edgebio.bundle.selftest import TOLERANCE, Case, Tensors, load_cases, pack_cases
-from edgebio.calibration.data import Group, Source
+from edgebio.calibration.data import CalibrationData, Group
 from edgebio.calibration.decisions import SCORERS, Comparisons
 from edgebio.calibration.gate import Gate, embeddings_of
 from edgebio.calibration.graphs import (
@@ -58,7 +58,7 @@ def calibrate(
         opened.edit() as draft,
         Pipeline.load(draft, device="cpu", precision="fp32") as reference,
     ):
-        source = Source(reference, data)
+        source = CalibrationData(reference, data)
         cutoff = source.cutoff()
         obstacle = why_not_int8(load_graph(draft, MODEL, "fp32"))
         budgets = [recipe.fp16] if obstacle else [recipe.int8, recipe.fp16]

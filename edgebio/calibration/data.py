@@ -63,7 +63,7 @@ class Group:
         return inputs, differing
 
 
-class Source:
+class CalibrationData:
     """`DATA`, or a foreign model's `.npy` or `.npz`. Pictures are decoded only when drawn."""
 
     def __init__(self, pipeline: Pipeline, data: Path | Sequence[Sample]) -> None:

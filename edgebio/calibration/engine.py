@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.manifest import MODEL, Precision
-from edgebio.calibration.data import Source, stored_budget, stored_cutoff
+from edgebio.calibration.data import CalibrationData, stored_budget, stored_cutoff
 from edgebio.calibration.gate import Form, Gate
 from edgebio.engine.build import open_builder
 from edgebio.engine.recipe import BuildRecipe
@@ -43,7 +43,9 @@ def build_gated(bundle: Bundle, data: Path, recipe: BuildRecipe) -> Engine:
         exact, passed, refusal = builder.build("fp32"), [], ""
         with Pipeline(bundle, open_engine(bundle, exact)) as reference:
             budgets = [stored_budget(bundle, precision) for precision in precisions]
-            group = Source(reference, data).for_gate(stored_cutoff(bundle), budgets=budgets)
+            group = CalibrationData(reference, data).for_gate(
+                stored_cutoff(bundle), budgets=budgets
+            )
             gate = Gate(reference, group)
             gate.require_enough(budgets)
             for precision in precisions:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from edgebio.bundle.folder import Bundle, Draft
 from edgebio.bundle.manifest import MODEL, Precision
 from edgebio.bundle.thresholds import Thresholds
-from edgebio.calibration.data import Source, stored_budget, stored_cutoff
+from edgebio.calibration.data import CalibrationData, stored_budget, stored_cutoff
 from edgebio.calibration.gate import Gate
 from edgebio.calibration.graphs import judge_stored, record, settle_helpers
 from edgebio.engine.cache import list_engines
@@ -41,7 +41,7 @@ def revalidate(draft: Draft, samples: Sequence[Sample]) -> list[str]:
     lower: list[Precision] = ["fp16", "int8"]
     budgets = {p: stored_budget(draft, p) for p in lower if draft.find_graph(MODEL, p)}
     with Pipeline.load(draft, device="cpu", precision="fp32") as reference:
-        source = Source(reference, samples)
+        source = CalibrationData(reference, samples)
         try:
             group, unseen = source.for_gate(stored_cutoff(draft), budgets=budgets.values()), True
         except InputError:

@@ -141,7 +141,7 @@ def _rows(health: "Health") -> list[tuple[str, str]]:
         f"over the last {health.decisions}"
     )
     return [
-        ("admits", admits + ", watching" * health.watching),
+        ("admits", f"{admits}, watching" if health.watching else admits),
         ("model", health.model),
         ("liveness", "on" if health.liveness else "off"),
         ("camera", health.camera),

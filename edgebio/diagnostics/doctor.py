@@ -18,7 +18,7 @@ from edgebio.errors import EdgebioError, MissingError
 from edgebio.hardware.jetson import Board
 from edgebio.plugin.build import build_plugin, find_compiler, find_headers
 
-Status = Literal["ok", "warning", "failed"]
+CheckStatus = Literal["ok", "warning", "failed"]
 
 _CPU_ONLY = "onnxruntime"
 
@@ -28,7 +28,7 @@ class Check:
     """`failed` stops this machine from serving. A `warning` costs speed or one feature."""
 
     name: str
-    status: Status
+    status: CheckStatus
     detail: str
     fix: str | None = None
 
@@ -81,7 +81,7 @@ def diagnose(root: Path = Path("/")) -> Diagnosis:
 
 
 def _check(name: str, probe: Callable[[], str], essential: bool) -> Check:
-    status: Status = "failed" if essential else "warning"
+    status: CheckStatus = "failed" if essential else "warning"
     try:
         return Check(name, "ok", probe())
     except EdgebioError as error:

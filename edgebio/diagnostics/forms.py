@@ -15,7 +15,7 @@ from edgebio.bundle.folder import MANIFEST, Bundle
 from edgebio.bundle.manifest import DETECTOR, MODEL, Attention, Graph, Precision
 from edgebio.bundle.selftest import LOOSEST, self_test
 from edgebio.child import isolated
-from edgebio.engine.build import NO_PLUGINS_IN_RTX, Builder, open_builder
+from edgebio.engine.build import NO_PLUGINS_IN_RTX, EngineBuilder, open_builder
 from edgebio.engine.cache import graphs_for
 from edgebio.engine.library import require_tensorrt
 from edgebio.engine.recipe import BuildRecipe
@@ -44,7 +44,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Form:
+class FormOutcome:
     """One precision and attention of the main network, with the helpers that run beside it."""
 
     precision: Precision
@@ -55,7 +55,7 @@ class Form:
     networks: dict[str, Measured] = field(default_factory=dict)
 
 
-def try_forms(bundle: Bundle) -> list[Form]:
+def try_forms(bundle: Bundle) -> list[FormOutcome]:
     """Each form's outcome. They are built in a copy, so the engines that serve stay as they are."""
     graphs = bundle.manifest.networks[MODEL].graphs
     # Not in /tmp, which can be memory that the builder needs.
@@ -66,7 +66,9 @@ def try_forms(bundle: Bundle) -> list[Form]:
                 return [_try_form(copy, builder, graph) for graph in graphs]
         except (EdgebioError, OSError) as error:
             cause = str(error)
-            return [Form(graph.precision, graph.attention, "failed", cause) for graph in graphs]
+            return [
+                FormOutcome(graph.precision, graph.attention, "failed", cause) for graph in graphs
+            ]
 
 
 def _copy(bundle: Bundle, root: Path) -> Bundle:
@@ -78,8 +80,8 @@ def _copy(bundle: Bundle, root: Path) -> Bundle:
     return Bundle.open(root)
 
 
-def _try_form(bundle: Bundle, builder: Builder, graph: Graph) -> Form:
-    outcome = partial(Form, graph.precision, graph.attention)
+def _try_form(bundle: Bundle, builder: EngineBuilder, graph: Graph) -> FormOutcome:
+    outcome = partial(FormOutcome, graph.precision, graph.attention)
     if graph.attention == "plugin" and require_tensorrt().rtx:
         return outcome("skipped", NO_PLUGINS_IN_RTX)
     start, seconds = perf_counter(), None

@@ -56,19 +56,19 @@ def build_target() -> Target:
 
 
 @contextmanager
-def open_builder(bundle: Bundle, recipe: BuildRecipe, check: Check) -> Iterator["Builder"]:
+def open_builder(bundle: Bundle, recipe: BuildRecipe, check: Check) -> Iterator["EngineBuilder"]:
     """Wait for other builds of this bundle, and afterwards remove whatever is not published."""
     target = build_target()
     folder = bundle.root / ENGINES
     folder.mkdir(exist_ok=True)
     with locked(folder):
         try:
-            yield Builder(bundle, recipe, target, check)
+            yield EngineBuilder(bundle, recipe, target, check)
         finally:
             _sweep(bundle)
 
 
-class Builder:
+class EngineBuilder:
     """Builds in a locked engine cache; see `open_builder`."""
 
     def __init__(self, bundle: Bundle, recipe: BuildRecipe, target: Target, check: Check) -> None:

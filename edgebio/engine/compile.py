@@ -16,7 +16,7 @@ from edgebio.bundle.manifest import Graph
 from edgebio.engine.cache import is_intact, store, stored_path
 from edgebio.engine.library import load_plugin, process_logger, require_tensorrt
 from edgebio.engine.recipe import BuildRecipe
-from edgebio.engine.record import Part, Stored, Target
+from edgebio.engine.record import NetworkEngine, Stored, Target
 from edgebio.errors import CheckError
 from edgebio.files import cache_folder, write_atomic
 from edgebio.progress import log
@@ -30,8 +30,8 @@ def compile_parts(
     recipe: BuildRecipe,
     target: Target,
     plugin: Stored | None,
-    cached: Sequence[Part],
-) -> dict[str, Part]:
+    cached: Sequence[NetworkEngine],
+) -> dict[str, NetworkEngine]:
     """An engine in the bundle's cache for each graph; one of `cached` wherever its key fits."""
     parts = {}
     compiler = None
@@ -57,7 +57,7 @@ def compile_parts(
             stem = f"{network}-{graph.attention}-{graph.precision}"
             stored = store(bundle, stem, ".engine", content)
             source = bundle.manifest.files[graph.file]
-            part = Part(stored.file, stored.sha256, graph.precision, source, key)
+            part = NetworkEngine(stored.file, stored.sha256, graph.precision, source, key)
         parts[network] = part
     return parts
 

@@ -29,7 +29,7 @@ class Stored(Record, frozen=True):
     sha256: str
 
 
-class Part(Stored, frozen=True):
+class NetworkEngine(Stored, frozen=True):
     """One network's TensorRT engine."""
 
     precision: Precision
@@ -45,7 +45,7 @@ class Engine(Record, frozen=True):
     precision: Precision
     attention: Attention
     target: Target
-    parts: dict[str, Part]
+    parts: dict[str, NetworkEngine]
     plugin: Stored | None = None
     latency_ms: float | None = None
     """The main network's median time on the board; None if it was built and not run."""
@@ -55,7 +55,7 @@ class Engine(Record, frozen=True):
     """The accuracy gate, as run through these very files."""
     preferred: bool = False
     """Serves when no precision is named."""
-    spares: tuple[Part, ...] = ()
+    spares: tuple[NetworkEngine, ...] = ()
     """The slower attention's engine, kept so that comparing them again builds nothing."""
     notes: tuple[str, ...] = ()
 

@@ -9,7 +9,7 @@ import numpy as np
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import CheckError, InputError
 from edgebio.evaluation.embed import Embedded
-from edgebio.evaluation.result import MOST_REFUSED, Liveness
+from edgebio.evaluation.result import MOST_REFUSED, LivenessRates
 from edgebio.media.samples import Sample, list_folder, list_samples
 
 USUAL_APCER = 0.01
@@ -35,7 +35,7 @@ def measure_liveness(
     target: float | None = None,
     *,
     force: bool = False,
-) -> Liveness:
+) -> LivenessRates:
     """The rates at the `stored` threshold, or at the one to store for an APCER of `target`.
 
     Each sample is one attempt. One with no usable face is left out. So is an attack that the
@@ -62,7 +62,7 @@ def measure_liveness(
     refused = {"not live": int((live <= threshold).sum()), **unjudged}
     attempts = len(live) + unjudged.total()
     every_attack = [score for found in kinds.values() for score in found]
-    result = Liveness(
+    result = LivenessRates(
         threshold=threshold,
         apcer={kind: float(np.mean(np.array(found) > threshold)) for kind, found in kinds.items()},
         bpcer=sum(refused.values()) / max(1, attempts),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from edgebio.bundle.thresholds import FALSE_POSITIVE_RATE, Threshold
-from edgebio.evaluation.result import MOST_REFUSED, TITLES, Evaluation, Liveness, Protocol
+from edgebio.evaluation.result import MOST_REFUSED, TITLES, Evaluation, LivenessRates, Protocol
 
 _TOO_MANY_REFUSED = 0.1
 _LIVENESS_ADVICE = {
@@ -83,7 +83,7 @@ def _recognition(title: str, protocol: Protocol, stored: Threshold | None) -> It
     )
 
 
-def _liveness(found: Liveness) -> Iterator[Fact]:
+def _liveness(found: LivenessRates) -> Iterator[Fact]:
     causes = ", ".join(f"{count:,} {reason}" for reason, count in found.refused.items())
     commonest = max(found.refused, key=found.refused.__getitem__, default="not live")
     advice = found.cause_of_overlap if found.inverted else _LIVENESS_ADVICE[commonest]

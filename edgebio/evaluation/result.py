@@ -126,7 +126,7 @@ class Shortlist(Record, frozen=True):
     rank1_loss: Estimate
 
 
-class Liveness(Record, frozen=True):
+class LivenessRates(Record, frozen=True):
     """What the bundle's liveness networks decide, an attempt at a time."""
 
     threshold: float
@@ -193,7 +193,7 @@ class Evaluation(Record, frozen=True):
     shortlist: Shortlist | None
     thresholds: Thresholds
     checks_liveness: bool
-    liveness: Liveness | None
+    liveness: LivenessRates | None
     failures: list[Failed]
     skipped_frames: dict[str, int]
     """Frames left out of clips that were otherwise usable, by cause."""

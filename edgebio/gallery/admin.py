@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgebio.errors import InputError
 from edgebio.files import locked
-from edgebio.gallery.audit import EVERYONE, MAX_EVENTS, Event
+from edgebio.gallery.audit import EVERYONE, MAX_EVENTS, LogEntry
 from edgebio.gallery.database import DamageError
 from edgebio.gallery.keys import Cipher, credential, new_key, read_keys, write_keys
 from edgebio.gallery.person import clean_name
@@ -91,7 +91,7 @@ def drop_model(gallery: Gallery, prefix: str, *, force: bool = False) -> int:
             records.put(person._replace(templates=templates))
         records.header = records.header._replace(models=tuple(m for m in models if m != model))
         records.revoke([records.token(model, "model")])
-        records.events.append(Event("drop model", detail=f"model {model[:SHORT_ID]}"))
+        records.events.append(LogEntry("drop model", detail=f"model {model[:SHORT_ID]}"))
     return len(holders)
 
 
@@ -135,7 +135,7 @@ def unlock(gallery: Gallery, name: str | None) -> None:
         serial = EVERYONE if name is None else records.named(name).serial
     with gallery.audit.write() as audit:
         audit.clear(serial)
-        audit.add(Event("unlock", serial))
+        audit.add(LogEntry("unlock", serial))
 
 
 def check(gallery: Gallery, *, erase_damaged: bool = False) -> dict[str, int]:
@@ -155,7 +155,7 @@ def check(gallery: Gallery, *, erase_damaged: bool = False) -> dict[str, int]:
                 records.revoke([lost(serial)])
             records.erase(record)
         records.recount()
-        records.events.append(Event("erase damaged", detail=f"erased: {len(damaged)}"))
+        records.events.append(LogEntry("erase damaged", detail=f"erased: {len(damaged)}"))
     return {"people": people, "erased": len(damaged)}
 
 
@@ -171,7 +171,7 @@ def backup(gallery: Gallery, out: Path) -> int:
         people = len(records)
         with gallery.database.draft(out) as copy:
             records.connection.backup(copy)
-    gallery.audit.note(Event("backup"))
+    gallery.audit.note(LogEntry("backup"))
     return people
 
 
@@ -193,7 +193,7 @@ def rotate(gallery: Gallery) -> int:
         write_keys(path, old.rotated(key, gallery.marks(records.header)))
     # Only now, because making the log takes the lock on a folder that may be the key's.
     with gallery.write() as records:
-        records.events.append(Event("rotate"))
+        records.events.append(LogEntry("rotate"))
     return people
 
 

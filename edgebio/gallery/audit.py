@@ -51,7 +51,7 @@ PRAGMA user_version=2;
 """
 
 
-class Event(NamedTuple):
+class LogEntry(NamedTuple):
     """The fields from `detail` on are sealed."""
 
     action: str
@@ -75,7 +75,7 @@ class AuditTransaction:
         self._cipher = cipher
         self.now = time.time()
 
-    def add(self, event: Event) -> int:
+    def add(self, event: LogEntry) -> int:
         """Log an event, and return its number."""
         query = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 2)"
         values = self.now, *event[:6], self._seal(event)
@@ -83,7 +83,7 @@ class AuditTransaction:
         self._connection.execute("DELETE FROM events WHERE number <= ?", (number - MAX_EVENTS,))
         return number
 
-    def amend(self, number: int, event: Event) -> None:
+    def amend(self, number: int, event: LogEntry) -> None:
         """Give an event another reason and detail."""
         query = "UPDATE events SET reason = ?, sealed = ? WHERE number = ?"
         self._connection.execute(query, (event.reason, self._seal(event), number))
@@ -168,7 +168,7 @@ class AuditTransaction:
             if rank >= newest or last is None or last < since:
                 self.clear(serial)
 
-    def _seal(self, event: Event) -> bytes | None:
+    def _seal(self, event: LogEntry) -> bytes | None:
         if not (self._cipher and any(event[6:])):
             return None
         # A file's name may not be UTF-8.
@@ -214,14 +214,14 @@ class AuditLog:
         except EdgebioError as error:
             log.warning("the change is made, but is not in the audit log: %s", error)
 
-    def note(self, *events: Event) -> None:
+    def note(self, *events: LogEntry) -> None:
         with self.afterwards(), self.write() as audit:
             for event in events:
                 audit.add(event)
 
     def events(
         self, since: float = -math.inf, until: float = math.inf, last: int = MAX_EVENTS
-    ) -> list[tuple[float, Event]]:
+    ) -> list[tuple[float, LogEntry]]:
         """The newest events of a period with their times, oldest first."""
         query = (
             "SELECT time, action, serial, reason, score, threshold, reader, sealed FROM events "
@@ -230,7 +230,9 @@ class AuditLog:
         events = []
         for when, *fields, sealed in self._select(query, since, until, min(last, MAX_EVENTS)):
             plain = sealed and self.cipher and self.cipher.unseal(sealed, _CONTEXT)
-            events.append((when, Event(*fields, *msgspec.msgpack.decode(plain) if plain else ())))
+            events.append(
+                (when, LogEntry(*fields, *msgspec.msgpack.decode(plain) if plain else ()))
+            )
         return events[::-1]
 
     def clock(self) -> Clock:

@@ -53,7 +53,8 @@ class TemplateIndex:
             if vector is not None:
                 if (used := len(self.numbers)) == len(self._matrix):
                     # Spare rows cost no memory until they are written.
-                    grown = _aligned(2 * max(len(records), used), self._matrix.shape[1])
+                    rows = 2 * max(len(records), used)
+                    grown = np.empty((rows, self._matrix.shape[1]), np.float32)
                     grown[:used] = self._matrix
                     self._matrix = grown
                 self._matrix[used] = vector
@@ -65,10 +66,3 @@ class TemplateIndex:
         self._matrix[row], self.numbers[row] = self._matrix[last], self.numbers[last]
         self._matrix[last] = 0
         self.numbers.pop()
-
-
-def _aligned(rows: int, columns: int) -> Floats:
-    """Starts on a cache line, where the product runs a tenth faster than at malloc's 16 bytes."""
-    flat = np.empty(rows * columns + 16, np.float32)
-    start = -flat.ctypes.data % 64 // 4
-    return flat[start : start + rows * columns].reshape(rows, columns)

@@ -8,7 +8,7 @@ from typing import Any
 
 from edgebio.arrays import Floats
 from edgebio.errors import InputError
-from edgebio.gallery.audit import Event
+from edgebio.gallery.audit import LogEntry
 from edgebio.gallery.card import Card
 from edgebio.gallery.database import DamageError
 from edgebio.gallery.header import Clock, Header
@@ -49,14 +49,16 @@ class Records:
         self.header = header
         self.revision = revision
         """Differs after any change to the gallery."""
-        self.events: list[Event] = []
+        self.events: list[LogEntry] = []
         """What to log once the transaction has committed."""
         self.revoked: dict[bytes, int] = {}
         """The tombstones made in this transaction."""
         self.reinstated: set[bytes] = set()
+        """The tombstones that a sync has lifted."""
         self.rewound: Clock = {}
+        """Each master whose older state a sync has accepted, with the generation of that state."""
         self.renamed: dict[bytes, bytes] = {}
-        """The tombstones lifted, the masters gone back in, and the serials changed, by a sync."""
+        """The serial that a sync has given a person, by the one that they had here."""
         self._toggled: list[bytes] = []
 
     def __len__(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgebio.gallery.admin import require_sound_file
-from edgebio.gallery.audit import Event
+from edgebio.gallery.audit import LogEntry
 from edgebio.gallery.header import latest
 from edgebio.gallery.migrate import origin
 from edgebio.gallery.person import Person
@@ -83,7 +83,7 @@ def restore(
                 )
             if not result.still_damaged:
                 records.recount()
-            records.events.append(Event("restore", detail=f"restored: {result.restored}"))
+            records.events.append(LogEntry("restore", detail=f"restored: {result.restored}"))
     return result
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from edgebio.errors import InputError
 from edgebio.files import locked, sync
-from edgebio.gallery.audit import AuditLog, Event
+from edgebio.gallery.audit import AuditLog, LogEntry
 from edgebio.gallery.card import Card
 from edgebio.gallery.database import DamageError, Database
 from edgebio.gallery.header import FORMAT, SECRET_BYTES, Header, context, latest
@@ -174,7 +174,7 @@ class Gallery:
         """Erase all of these people, or none if one is unknown, and count them."""
         with self.write() as records:
             for name in dict.fromkeys(map(clean_name, names)):
-                records.events.append(Event("remove", records.remove(name)))
+                records.events.append(LogEntry("remove", records.remove(name)))
         return len(records.events)
 
     def set_card(self, name: str, card: Card | None) -> None:
@@ -208,7 +208,7 @@ class Gallery:
             tombstones = records.tombstones()
         detail = f"what was revoked since is revoked again, for {count:,} of its people"
         log.warning("%s was replaced by an older copy: %s", self.path, detail)
-        records.events.append(Event("older copy", detail=detail))
+        records.events.append(LogEntry("older copy", detail=detail))
         self._log(records, tombstones)
 
     def _log(self, records: Records, tombstones: dict[bytes, int]) -> None:
@@ -298,5 +298,5 @@ class Gallery:
         )
 
 
-def card_event(serial: bytes, old: Card | None, new: Card | None) -> Event:
-    return Event("set card", serial, detail=f"from {old or 'none'} to {new or 'none'}")
+def card_event(serial: bytes, old: Card | None, new: Card | None) -> LogEntry:
+    return LogEntry("set card", serial, detail=f"from {old or 'none'} to {new or 'none'}")

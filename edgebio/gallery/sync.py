@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgebio.errors import InputError
-from edgebio.gallery.audit import Event
+from edgebio.gallery.audit import LogEntry
 from edgebio.gallery.header import Clock, latest
 from edgebio.gallery.person import Person, new_id
 from edgebio.gallery.records import Records, lost
@@ -144,7 +144,7 @@ class _Sync:
         ours.insert(wanted, stamp)
         if not (before := old.pop(wanted.name, None)):
             result.added.append(wanted.name)
-            ours.events.append(Event("enroll", wanted.serial, "sync"))
+            ours.events.append(LogEntry("enroll", wanted.serial, "sync"))
             return
         if self._revoke:
             ours.supersede(before, wanted)
@@ -156,7 +156,7 @@ class _Sync:
             event = card_event(wanted.serial, before.card, wanted.card)
             ours.events.append(event._replace(reason="sync"))
         if before.face_id != wanted.face_id:
-            ours.events.append(Event("enroll", wanted.serial, "sync", detail="a new face"))
+            ours.events.append(LogEntry("enroll", wanted.serial, "sync", detail="a new face"))
 
     def _is_held_back_already(self, own: Person) -> bool:
         """So that a timer does not write the same person again and again."""
@@ -192,7 +192,7 @@ class _Sync:
             if self._revoke and final:
                 self._ours.supersede(person, None)
             self._result.removed.append(person.name)
-            self._ours.events.append(Event("remove", person.serial, "sync"))
+            self._ours.events.append(LogEntry("remove", person.serial, "sync"))
 
     def _summarise(self) -> None:
         ours, result = self._ours, self._result
@@ -204,4 +204,4 @@ class _Sync:
             ours.events.clear()
         if result.added or result.changed or result.removed or result.damaged:
             detail = ", ".join(f"{what.replace('_', ' ')}: {len(n)}" for what, n in lists.items())
-            ours.events.append(Event("sync", detail=detail))
+            ours.events.append(LogEntry("sync", detail=detail))

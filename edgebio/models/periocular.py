@@ -56,7 +56,7 @@ class Embedder(nn.Module):
         return normalize(self.head(self.trunk(crops)))
 
 
-class Layer(nn.Module):
+class AggregatorLayer(nn.Module):
     """A pre-norm encoder layer (equations 4 to 7) that starts as the identity."""
 
     def __init__(self, config: PeriocularConfig) -> None:
@@ -87,7 +87,7 @@ class Aggregator(nn.Module):
 
     def __init__(self, config: PeriocularConfig) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        self.layers = nn.ModuleList(AggregatorLayer(config) for _ in range(config.layers))
 
     def forward(self, still: Tensor, frames: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Scores (batch), and the attention that the still pays each frame (batch x N).

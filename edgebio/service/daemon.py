@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from edgebio.access.attempt import Liveness
+from edgebio.access.attempt import LivenessHook
 from edgebio.access.decision import Policy
 from edgebio.access.door import Door
 from edgebio.arrays import Array
@@ -178,7 +178,7 @@ def _uid(user: str) -> int:
         raise InputError(f"--admin {user}: no such user") from None
 
 
-def _load_liveness(name: str) -> Liveness:
+def _load_liveness(name: str) -> LivenessHook:
     try:
         hook = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

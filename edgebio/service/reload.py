@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from edgebio.access.door import Door
 from edgebio.errors import EdgebioError, InputError
-from edgebio.gallery.audit import Event
+from edgebio.gallery.audit import LogEntry
 from edgebio.progress import log
 
 
@@ -78,9 +78,9 @@ class Reloader:
             # A runtime raises types of its own, and none of them may stop the door.
             except Exception as error:
                 cause = str(error) if isinstance(error, EdgebioError | OSError) else repr(error)
-                event, message = Event("reload", None, "failed", detail=cause), "not reloaded"
+                event, message = LogEntry("reload", None, "failed", detail=cause), "not reloaded"
             else:
                 cause = f"model {current.door.index.model[:12]}"
-                event, message = Event("reload", detail=cause), "reloaded"
+                event, message = LogEntry("reload", detail=cause), "reloaded"
             current.door.gallery.audit.note(event._replace(reader=current.door.reader))
             log.warning("%s: %s", message, cause)

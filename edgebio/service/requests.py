@@ -166,19 +166,15 @@ class Service:
             attempt, began = door.attempt(), monotonic()
         else:
             attempt, began = self._film(door.attempt(), peer, DECISION_FRAMES)
-        for _ in range(request.frames - 1):
-            self.loop.call(partial(self._show, attempt, partial(attempt.add, *next(frames))))
-        last = next(frames, None)
+        for frame, eyes in frames:
+            self.loop.call(partial(self._show, attempt, partial(attempt.add, frame, eyes)))
 
         def deliver(decision: Decision) -> Decision:
             if peer.gone():
                 return Decision.denied("cancelled", "the client hung up", decision.score)
             return self._deliver(decision)
 
-        # One job, because each hand-over to the loop costs two thread switches.
         def finish() -> Decision:
-            if last:
-                self._show(attempt, partial(attempt.add, *last))
             decision = door.decide(request.card, attempt, deliver)
             self._announce(decision, began, watched=False)
             return decision

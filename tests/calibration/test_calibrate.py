@@ -12,7 +12,7 @@ from edgebio.bundle.gates import Budget
 from edgebio.bundle.selftest import relative_error
 from edgebio.bundle.thresholds import OperatingPoint, Threshold, Thresholds
 from edgebio.calibration.calibrate import calibrate
-from edgebio.calibration.data import Source
+from edgebio.calibration.data import CalibrationData
 from edgebio.calibration.recipe import Recipe
 from edgebio.calibration.revalidate import revalidate
 from edgebio.errors import CheckError, InputError
@@ -162,7 +162,7 @@ def test_the_recipes_load_and_the_default_one_is_the_default():
 def test_the_verdict_equals_a_count_by_hand(calibrated, people):
     bundle = Bundle.open(calibrated("cs-vit"))
     verdict = bundle.manifest.gates["int8"]
-    source = Source(Pipeline.load(bundle), people)
+    source = CalibrationData(Pipeline.load(bundle), people)
     group = source.for_gate(verdict.scales_cutoff)
     seen = {i["crops"].tobytes() for i in source.for_scales(verdict.scales_cutoff, 999).inputs}
     assert seen.isdisjoint(inputs["crops"].tobytes() for inputs in group.inputs)

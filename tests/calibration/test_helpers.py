@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from edgebio import Pipeline
 from edgebio.bundle.folder import Bundle
 from edgebio.bundle.gates import BUDGETS
-from edgebio.calibration.data import Source
+from edgebio.calibration.data import CalibrationData
 from edgebio.calibration.gate import Gate
 from edgebio.calibration.graphs import judge_stored, settle_helpers
 from edgebio.graph.precision.fallback import load_graph
@@ -38,7 +38,7 @@ def test_a_helper_that_strays_in_fp16_returns_to_fp32(sface, shared_data, tmp_pa
     samples = [s for s in list_samples(shared_data / "london") if not s.eyes][:6]
     bundle, budget = Bundle.open(shutil.copytree(sface, tmp_path / "b")), BUDGETS["fp16"]
     with bundle.edit() as draft, Pipeline.load(draft, device="cpu") as reference:
-        gate = Gate(reference, Source(reference, samples).for_gate(""))
+        gate = Gate(reference, CalibrationData(reference, samples).for_gate(""))
         assert not judge_stored(gate, draft, "fp16", budget).misses
         for stride in (16, 32):
             spoil(draft, "detector", f"kps_{stride}", 0.3)

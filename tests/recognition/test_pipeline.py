@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -150,3 +151,15 @@ def test_the_window_empties_when_the_track_breaks(periocular_bundle, shared_data
         with pytest.raises(AcquisitionError):
             stream.push(breaker)
         assert not len(stream)
+
+
+def test_a_second_face_in_a_file_voids_the_frames_before_it(
+    video_pipeline, speakers, detector, tmp_path
+):
+    face = speakers[0][0]
+    alone, both = np.hstack([face, face * 0]), np.hstack([face, face])
+    for index, image in enumerate([alone, alone, both, alone]):
+        cv2.imwrite(str(tmp_path / f"{index}.png"), image)
+    stream = video_pipeline.stream()
+    assert len(stream.read(open_sample(tmp_path))) == 1
+    assert [failure.failure for failure in stream.failures] == ["several faces"] * 3

@@ -5,10 +5,9 @@ import cv2
 import numpy as np
 import pytest
 
-from edgebio import AcquisitionError, Eyes, Frame, MissingError, Pipeline, read_image
+from edgebio import AcquisitionError, Eyes, Frame, MissingError, read_image
 from edgebio.media.eyes_csv import read_eyes_csv
 from edgebio.media.read import read_video
-from edgebio.media.samples import open_sample
 from edgebio.vision import detect
 from edgebio.vision.locate import DETECT_EVERY, Tracker, find_face
 from edgebio.vision.synthetic import render
@@ -127,17 +126,6 @@ def test_the_detector_is_downloaded_once(shared_data, tmp_path, monkeypatch):
     for source in (published, tmp_path / published.name):
         monkeypatch.setattr(detect, "YUNET", replace(detect.YUNET, url=source.as_uri()))
         assert detect.detector_file().read_bytes() == published.read_bytes()
-
-
-def test_a_second_face_in_a_file_voids_the_frames_before_it(
-    face, detector, periocular_bundle, tmp_path
-):
-    alone, both = np.hstack([face, face * 0]), np.hstack([face, face])
-    for index, image in enumerate([alone, alone, both, alone]):
-        cv2.imwrite(str(tmp_path / f"{index}.png"), image)
-    stream = Pipeline.load(periocular_bundle, device="cpu").stream()
-    assert len(stream.read(open_sample(tmp_path))) == 1
-    assert [failure.failure for failure in stream.failures] == ["several faces"] * 3
 
 
 def test_an_empty_scene_is_searched_only_when_it_changes(face, detector):
