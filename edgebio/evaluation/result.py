@@ -126,7 +126,7 @@ class Shortlist(Record, frozen=True):
     rank1_loss: Estimate
 
 
-class Liveness(Record, frozen=True):
+class LivenessRates(Record, frozen=True):
     """What the bundle's liveness networks decide, an attempt at a time."""
 
     threshold: float
@@ -144,7 +144,7 @@ class Liveness(Record, frozen=True):
     bpcer_at_target: float | None
     """Of the live attempts that can be judged, the share that holding the target would refuse."""
     inverted: bool
-    """Whether the attacks look more alive to the networks than the live attempts do."""
+    """Whether most attacks pass the stored threshold, and most live attempts do not."""
 
     @property
     def cause_of_overlap(self) -> str:
@@ -193,7 +193,7 @@ class Evaluation(Record, frozen=True):
     shortlist: Shortlist | None
     thresholds: Thresholds
     checks_liveness: bool
-    liveness: Liveness | None
+    liveness: LivenessRates | None
     failures: list[Failed]
     skipped_frames: dict[str, int]
     """Frames left out of clips that were otherwise usable, by cause."""
