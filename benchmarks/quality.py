@@ -16,10 +16,11 @@ import numpy as np
 import typer
 
 from benchmarks.conditions import SEEN, UNSEEN
-from edgebio import AcquisitionError, Pipeline, read_image
-from edgebio.arrays import Array, Floats, evenly
+from edgebio import AcquisitionError, Frame, Pipeline, read_image
+from edgebio.arrays import Array, Floats, evenly, unit
 from edgebio.media.samples import Sample, list_people, list_samples
-from edgebio.recognition.quality import DOOR, ENROLMENT, check_picture
+from edgebio.recognition.quality import DOOR, ENROLMENT, check_picture, check_size
+from edgebio.vision.locate import find_face
 from edgebio.vision.mask import wears_mask
 from edgebio.vision.view import View
 
@@ -150,18 +151,23 @@ def _report(pipeline: Pipeline, name: str, pictures: Iterable[Sequence[Array]]) 
 
 def _report_refusals(pipeline: Pipeline, name: str, samples: Sequence[Sample]) -> None:
     door, enrolment, found, masks = Counter[str](), Counter[str](), 0, 0
+    least = pipeline.face_input.min_eye_distance
     for sample in samples:
-        image, stream = read_image(sample.path), pipeline.stream(1, keep_poor=True)
+        view = View(Frame.of(read_image(sample.path)), pipeline.detector)
         try:
-            face = stream.add(image)
+            face = find_face(view, least)
+            check_size(face.eyes, least)
         except AcquisitionError:
             continue
         found, masks = found + 1, masks + wears_mask(face, pipeline.face_input)
         # Bystanders refuse an enrolment too, but that is no fault of the face.
+        look, output = view.look(face.eyes), pipeline.backend.embed(face)
         for counts, limits in ((door, DOOR), (enrolment, ENROLMENT)):
             try:
-                check_picture(face, View(face.frame).look(face.eyes), limits)
-                pipeline.cohort.check(stream.window.embeddings[0], limits.lean, face.pupils)
+                check_picture(face, look, limits)
+                if pipeline.cohort:
+                    pipeline.cohort.check_lean(unit(output), limits.lean, face.pupils)
+                    pipeline.cohort.check_length(output, limits.length)
             except AcquisitionError as error:
                 counts[error.failure] += 1
     print(

@@ -53,7 +53,7 @@ def main(london: Path) -> None:
             bundle = export(Path(name), Path(folder, "b"), liveness="none")
             with Pipeline.load(bundle, device="cpu", threads=1) as pipeline:
                 cohort = measure_cohort(pipeline, slack=SLACK[name])
-                cohorts[pipeline.bundle.manifest.model_id] = cohort.directions
+                cohorts[pipeline.bundle.manifest.model_id] = cohort
     PUBLISHED_COHORTS.write_bytes(msgspec.json.encode(cohorts).replace(b'{"n', b'\n{"n') + b"\n")
 
 

@@ -13,6 +13,7 @@ from edgebio.bundle.manifest import Precision
 from edgebio.bundle.thresholds import Thresholds
 from edgebio.errors import CheckError, InputError
 from edgebio.evaluation.attacks import list_attacks, measure_liveness
+from edgebio.evaluation.cohort import store_cohort, takes_own_cohort
 from edgebio.evaluation.embed import Embedded, embed_samples, tracked
 from edgebio.evaluation.genuine import clips_accepted, stills_accepted
 from edgebio.evaluation.headline import headline
@@ -97,6 +98,9 @@ def evaluate(
         precision = "fp32"
     with Pipeline.load(bundle, device=device, precision=precision, threads=1) as pipeline:
         liveness = liveness and bool(pipeline.liveness)
+        if store and takes_own_cohort(bundle):
+            # It was measured around other faces, and could refuse all of these.
+            pipeline.cohort = None
         embedded = embed_samples(pipeline, samples, keep_poor, liveness)
         _check_acquired(data, embedded)
         thresholds, notes = bundle.manifest.thresholds, list[str]()
@@ -124,7 +128,10 @@ def evaluate(
             with bundle.edit() as draft:
                 draft.update(liveness_threshold=live.threshold)
         if store:
-            notes += store(bundle, thresholds, [i.sample for i in embedded if not i.failure])
+            usable = [item.sample for item in embedded if not item.failure]
+            notes += store(bundle, thresholds, usable)
+            if takes_own_cohort(bundle):
+                store_cohort(pipeline, usable)
         held_to = {"still": thresholds.still, "video": thresholds.video or thresholds.still}
         door_accepts = {}
         if live and live.refused and thresholds.still:

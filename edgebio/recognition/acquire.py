@@ -133,7 +133,8 @@ class Acquirer:
         if self._requirements.synthetic_only:
             raise self._not_synthetic()
         embedding = self._pipeline.embed_crops(crops)
-        self._check_embedding(embedding)
+        if self._pipeline.cohort and not self._requirements.keep_poor:
+            self._pipeline.cohort.check_lean(embedding, self._requirements.limits.lean)
         return Observation(embedding=embedding)
 
     def _observe(self, frame: Frame, eyes: Eyes | None, *, live: bool) -> Observation:
@@ -149,8 +150,7 @@ class Acquirer:
                 if requirements.liveness and pipeline.liveness:
                     liveness = pipeline.liveness.probability(face)
                     stages["liveness"] = (perf_counter() - start) * 1e3
-                embedding = pipeline.embed_face(face)
-                self._check_embedding(embedding, face.pupils)
+                embedding = self._embed(face)
             except AcquisitionError as error:
                 return seen.failed(error)
             if requirements.keep_faces:
@@ -159,15 +159,20 @@ class Acquirer:
                 face = face._replace(frame=Frame.of(np.array(host.pixels), host.format))
         return Observation(face, None, embedding, liveness, stages)
 
-    def _check_embedding(self, embedding: Floats, pupils: float = 1.0) -> None:
-        requirements, cohort = self._requirements, self._pipeline.cohort
-        if requirements.keep_poor:
-            return
-        if cohort:
-            cohort.check(embedding, requirements.limits.lean, pupils)
-        elif requirements.enrolling and pupils < requirements.limits.pupils:
+    def _embed(self, face: Face) -> Floats:
+        cohort, limits = self._pipeline.cohort, self._requirements.limits
+        if self._requirements.keep_poor:
+            return self._pipeline.embed_face(face)
+        if cohort is None:
             # Only a cohort could tell this from a head so tilted that the detector misplaces it.
-            raise AcquisitionError("poor quality", "the pupils cannot be seen")
+            if self._requirements.enrolling and face.pupils < limits.pupils:
+                raise AcquisitionError("poor quality", "the pupils cannot be seen")
+            return self._pipeline.embed_face(face)
+        output = self._pipeline.backend.embed(face)
+        embedding = self._pipeline.checked(output)
+        cohort.check_lean(embedding, limits.lean, face.pupils)
+        cohort.check_length(output, limits.length)
+        return embedding
 
     def _may_be_turned(self, frame: Frame, seen: Observation, *, live: bool) -> bool:
         """Finding out takes three more detections, which a door's own frames cannot afford."""

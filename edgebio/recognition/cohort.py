@@ -1,12 +1,14 @@
 """A net for poor faces that no rule on the picture catches, whatever the embedder.
 
-A cohort of people is embedded as they are, and again under each of some poor conditions. Each
-condition moves everyone in much the same direction, which is why strangers match under it. A face's
-*lean* is how far it lies that way, in standard deviations of the faces that the threshold was
-measured on. Conditions that the cohort lacks move faces much as one of its own does.
+A cohort of people is embedded as they are, and again under each of some poor conditions. That
+shows two signs of a poor face in the embedder's output:
+
+- Each condition moves everyone in much the same direction, which is why strangers match under it.
+  A face's *lean* is how far it lies that way, in standard deviations of good faces.
+- Most embedders give a shorter vector for a face that they make little of, whatever the cause.
 """
 
-from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -32,38 +34,32 @@ class Direction(Record, frozen=True):
     offset: float
 
 
-class Cohort:
-    """False if it has no directions, as for a model whose cohort was never measured."""
+class Cohort(Record, frozen=True, dict=True):
+    """What one embedder makes of poor faces."""
 
-    def __init__(self, directions: Sequence[Direction] = ()) -> None:
-        self.directions = tuple(directions)
-        self._weights = np.array([each.weights for each in directions], np.float32)
-        self._offsets = np.array([each.offset for each in directions], np.float32)
-
-    def __bool__(self) -> bool:
-        return bool(self.directions)
+    directions: tuple[Direction, ...]
+    poor_length: float
+    """Of the output for a typical poor face. Zero if the model's lengths tell nothing."""
 
     @classmethod
-    def of(cls, bundle: Bundle) -> "Cohort":
-        """The bundle's own, or else that of the published model that it holds."""
+    def of(cls, bundle: Bundle) -> "Cohort | None":
+        """The bundle's own, or else that of the published model that it holds, if any."""
         for file in _files(bundle):
-            return cls(msgspec.json.decode(bundle.path(file).read_bytes(), type=list[Direction]))
-        published = msgspec.json.decode(
-            PUBLISHED_COHORTS.read_bytes(), type=dict[str, list[Direction]]
-        )
-        return cls(published.get(bundle.manifest.model_id, ()))
+            return msgspec.json.decode(bundle.path(file).read_bytes(), type=Cohort)
+        return published_cohorts().get(bundle.manifest.model_id)
 
     def put(self, draft: Draft) -> None:
         """Store it in a bundle, in place of any other."""
-        content, earlier = msgspec.json.encode(self.directions), _files(draft)
-        gone = set(earlier) - {draft.put_beside(f"{_STEM}.json", content)}
+        earlier = set(_files(draft))
+        gone = earlier - {draft.put_beside(f"{_STEM}.json", msgspec.json.encode(self))}
         draft.update(files={f: h for f, h in draft.manifest.files.items() if f not in gone})
 
     def leans(self, embeddings: Floats) -> Floats:
         """Of unit-length embeddings, with one value in the last axis for each direction."""
-        return embeddings @ self._weights.T - self._offsets
+        weights, offsets = self._arrays
+        return embeddings @ weights.T - offsets
 
-    def check(self, embedding: Floats, limit: float, pupils: float = 1.0) -> None:
+    def check_lean(self, embedding: Floats, limit: float, pupils: float = 1.0) -> None:
         """Raise an `AcquisitionError` if the embedding leans too far.
 
         Some good faces lean by their looks alone, but their pupils are seen. So the limit is lower,
@@ -72,6 +68,20 @@ class Cohort:
         if (leans := self.leans(embedding)).max() > limit - 2 * (1 - pupils):
             nearest = self.directions[leans.argmax()]
             raise AcquisitionError(nearest.failure, f"to the model the face looks {nearest.name}")
+
+    def check_length(self, output: Floats, limit: float) -> None:
+        """Raise an `AcquisitionError` if the output is shorter than `limit` times a poor face's."""
+        if np.linalg.norm(output) < limit * self.poor_length:
+            raise AcquisitionError("poor quality", "the model makes little of the face")
+
+    @cached_property
+    def _arrays(self) -> tuple[Floats, Floats]:
+        weights = np.array([each.weights for each in self.directions], np.float32)
+        return weights, np.array([each.offset for each in self.directions], np.float32)
+
+
+def published_cohorts() -> dict[str, Cohort]:
+    return msgspec.json.decode(PUBLISHED_COHORTS.read_bytes(), type=dict[str, Cohort])
 
 
 def _files(bundle: Bundle) -> list[str]:

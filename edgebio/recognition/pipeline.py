@@ -96,11 +96,11 @@ class Pipeline:
 
     def embed_face(self, face: Face) -> Floats:
         """The embedding of a face whose eye points and quality the caller has checked."""
-        return self._checked(self.backend.embed(face))
+        return self.checked(self.backend.embed(face))
 
     def embed_crops(self, crops: Floats) -> Floats:
         """The embedding of one face's crops, as `vision.crop.align` gives them."""
-        return self._checked(self._infer(normalise(crops, self.face_input)))
+        return self.checked(self._infer(normalise(crops, self.face_input)))
 
     def run(self, inputs: Tensors) -> Tensors:
         """Run the main network on named arrays; this is how a foreign model is called."""
@@ -131,8 +131,8 @@ class Pipeline:
         flat = np.full(self.face_input.crops_shape, BLANK_LEVEL, np.float32)
         return unit(self._infer(normalise(flat, self.face_input)))
 
-    def _checked(self, output: Floats) -> Floats:
-        """Refuse what two strangers could share: a broken result, or that of a blank frame."""
+    def checked(self, output: Floats) -> Floats:
+        """An output at unit length. It refuses what strangers could share: a fault or a blank."""
         if not 1e-12 < (length := math.sqrt(output @ output)) < math.inf:
             raise CheckError("the model's output is zero or not a number")
         embedding = output / length

@@ -36,7 +36,8 @@ class Limits:
     eye_brightness: float
     """Likewise."""
     lean: float
-    """See `Cohort.check`."""
+    length: float
+    """For these two, see `Cohort`."""
 
 
 DOOR = Limits(
@@ -52,6 +53,7 @@ DOOR = Limits(
     score=0.85,
     eye_brightness=0.0,
     lean=6.5,
+    length=0.72,
 )
 ENROLMENT = Limits(
     roll=20,
@@ -65,7 +67,8 @@ ENROLMENT = Limits(
     pupils=0.2,
     score=0.9,
     eye_brightness=0.27,
-    lean=5.3,
+    lean=5.2,
+    length=1.0,
 )
 """A template serves for years, and a good one matches no stranger, however poor their picture."""
 
