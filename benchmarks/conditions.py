@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import cv2
 import numpy as np
 
 from edgebio.arrays import Array
@@ -72,4 +73,76 @@ SEEN: dict[str, Degradation] = {
 """The cohort and the limits were chosen with these in view."""
 
 
-UNSEEN: dict[str, Degradation] = {}
+def _lit_from_below(image: Array, eyes: Eyes) -> Array:
+    _, y = coordinates(image, eyes)
+    return to_levels(image * np.interp(y, (-0.8, 1.5), (0.1, 1.9))[..., None])
+
+
+def _harsh_contrast(image: Array, eyes: Eyes) -> Array:
+    return to_levels(255 / (1 + np.exp((100.0 - image) / 14)))
+
+
+def _solarised(image: Array, eyes: Eyes) -> Array:
+    return to_levels(np.where(image > 150, 300.0 - image, image))
+
+
+def _swapped_colours(image: Array, eyes: Eyes) -> Array:
+    return image[..., ::-1].copy()
+
+
+def _dithered(image: Array, eyes: Eyes) -> Array:
+    return to_levels(
+        255 * (image > np.random.default_rng(0).uniform(0, 255, (*image.shape[:2], 1)))
+    )
+
+
+def _interlaced(image: Array, eyes: Eyes) -> Array:
+    combed = image.copy()
+    combed[::2] = np.roll(image[::2], round(0.12 * eyes.distance), axis=1)
+    return combed
+
+
+def _bobbing(image: Array, eyes: Eyes) -> Array:
+    return cv2.blur(image, (1, round(0.2 * eyes.distance)))
+
+
+def _rolling_shutter(image: Array, eyes: Eyes) -> Array:
+    x, y = coordinates(image, eyes)
+    return remap(image, eyes, x + 0.25 * y, y)
+
+
+def _smudge(image: Array, eyes: Eyes) -> Array:
+    x, y = coordinates(image, eyes)
+    grease = np.exp(-2 * (x * x + (y - 0.6) ** 2))[..., None]
+    return to_levels(image * (1 - grease) + grease * degrade.defocus(image, eyes, 0.25))
+
+
+def _rain(image: Array, eyes: Eyes) -> Array:
+    drops = np.random.default_rng(int(image.sum())).random(image.shape[:2]) < 0.01
+    return to_levels(0.8 * image + 2000 * cv2.blur(drops.astype(np.float32), (1, 15))[..., None])
+
+
+def _chin_out_of_view(image: Array, eyes: Eyes) -> Array:
+    return image[: round(eyes.left_y + 0.8 * eyes.distance)]
+
+
+def _edges(image: Array, eyes: Eyes) -> Array:
+    grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+    return cv2.divide(grey, degrade.defocus(grey, eyes, 0.15), scale=230)
+
+
+UNSEEN: dict[str, Degradation] = {
+    "lit from below": _lit_from_below,
+    "harsh contrast": _harsh_contrast,
+    "solarised": _solarised,
+    "red and blue swapped": _swapped_colours,
+    "dithered": _dithered,
+    "interlaced": _interlaced,
+    "smeared up and down": _bobbing,
+    "rolling shutter": _rolling_shutter,
+    "smudged lens": _smudge,
+    "rain": _rain,
+    "chin out of view": _chin_out_of_view,
+    "like a pencil sketch": _edges,
+}
+"""Written after the cohort and the limits were fixed. Move one to `SEEN` if it changes either."""

@@ -6,6 +6,7 @@ Every pair of people is scored at the bundle's own threshold. A door's look-alik
 site's raise would hide some false matches, so they are left out.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -100,7 +101,7 @@ def conditions(bundle: Path, data: list[Path], only: str = "") -> None:
         held = [
             _report(pipeline, name, ([spoil(*each) for each in pair] for pair in located))
             for name, spoil in (SEEN | UNSEEN).items()
-            if only in name
+            if re.search(only, name)
         ]
     raise typer.Exit(not all(held))
 
