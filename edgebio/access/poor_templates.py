@@ -1,0 +1,47 @@
+"""Point out what a door holds from before faces were checked for quality."""
+
+import numpy as np
+
+from edgebio.access.door import Door
+from edgebio.progress import log
+from edgebio.recognition.quality import ENROLMENT
+
+_NAMED = 10
+
+
+def poor_templates(door: Door) -> dict[str, str]:
+    """Whose template leans further than enrolment allows, and how it looks to the model.
+
+    They are not locked out: a template keeps no picture by which to be sure.
+    """
+    if not (cohort := door.pipeline.cohort):
+        return {}
+    with door.gallery.read() as records:
+        leans = cohort.leans(door.index.templates(records))
+        rows = np.flatnonzero(leans.max(axis=1) > ENROLMENT.lean)
+        people = {row: records.at(door.index.numbers[row]) for row in rows}
+    return {
+        person.name: cohort.directions[leans[row].argmax()].name
+        for row, person in people.items()
+        if person
+    }
+
+
+def warn_of_poor_faces(door: Door) -> None:
+    """Log a bundle that has no cohort, or the people who should be enrolled again."""
+    bundle = door.pipeline.bundle
+    if not (door.pipeline.cohort or bundle.manifest.synthetic):
+        log.warning(
+            "%s cannot tell every poor face, and strangers with poor faces match each other. "
+            "Run: edgebio evaluate %s DATA --set-threshold",
+            bundle.root,
+            bundle.quoted,
+        )
+    if poor := [f"{name} ({look})" for name, look in poor_templates(door).items()]:
+        more = f" and {len(poor) - _NAMED:,} more" if len(poor) > _NAMED else ""
+        log.warning(
+            "These seem enrolled from poor pictures, which strangers may match: %s%s. "
+            "Enrol them again with --replace",
+            ", ".join(poor[:_NAMED]),
+            more,
+        )
