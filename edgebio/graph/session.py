@@ -36,6 +36,8 @@ def open_session(
         str(model) if isinstance(model, Path) else model,
         options,
         providers=["CPUExecutionProvider"],
+        # Its fused operator takes several times as long as the two that it replaces.
+        disabled_optimizers=["SkipLayerNormFusion"],
     )
     names = [output.name for output in session.get_outputs()]
 

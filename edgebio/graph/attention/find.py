@@ -52,6 +52,8 @@ def _operands(found: Attention, results: Collection[ir.Value]) -> list[View]:
         assert isinstance(source, Tensor)
         chosen = source.value, index
         for value, earlier in sources(chosen):
+            if _size(value) > _size(source.value):
+                break
             if as_slice(earlier, _size(value)):
                 chosen = value, earlier
             if value in results:

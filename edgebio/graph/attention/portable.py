@@ -12,6 +12,9 @@ from edgebio.graph.lowering.fourier import roots
 from edgebio.kernels.phase import TINY, PhaseForm
 from edgebio.kernels.poc import Scores
 
+_NUDGE = 2 * TINY**0.5
+"""Added to the real part, it gives zero the angle zero, and is too small to turn anything else."""
+
 
 def matrix_form(
     graph: Builder, scores: Scores, inputs: Sequence[ir.Value], shapes: Sequence[tuple[int, ...]]
@@ -24,26 +27,27 @@ def matrix_form(
     if scores.reversed:
         back = back.conj()
 
-    def spectrum(rows: ir.Value, real: Array, imag: Array) -> ir.Value:
-        """Each channel's real and imaginary parts, as two rows."""
-        both = graph.op("MatMul", rows, np.hstack([real, imag]))
-        return graph.reshape(both, heads, 2 * channels, -1)
-
-    keys = spectrum(k, of_k.real, of_k.imag)
-    real, imag = (
-        graph.op("MatMul", graph.op("Transpose", spectrum(q, *parts), perm=[0, 2, 1]), keys)
-        for parts in ((of_q.real, -of_q.imag), (of_q.imag, of_q.real))
+    # A complex product is a real one whose summed axis holds both parts. Each bin of q has a row
+    # for the real part of its cross-spectrum, and a row for the imaginary part.
+    table = np.stack([of_q.real.T, -of_q.imag.T, of_q.imag.T, of_q.real.T], axis=1)
+    queries = graph.op("MatMul", table.reshape(-1, bins), graph.op("Transpose", q, perm=[0, 2, 1]))
+    keys = graph.op("MatMul", graph.op("Unsqueeze", k, [1]), np.stack([of_k.real, of_k.imag]))
+    cross = graph.op(
+        "MatMul",
+        graph.reshape(queries, heads, 2 * half, 2 * channels),
+        graph.reshape(keys, heads, 2 * channels, lags),
     )
-    real, imag = _phase(graph, scores, real, imag)
+    cross = graph.reshape(cross, heads * half, 2, lags)
+    if scores.form == PhaseForm.ANGLE:
+        cross = graph.op("Add", cross, [[_NUDGE], [0.0]])
+    power = graph.op("ReduceSum", graph.op("Mul", cross, cross), [1])
+    phase = graph.op("Div", cross, _divisor(graph, scores, power))
+    phase = graph.reshape(phase, heads, half, 2 * lags)
 
-    def inverse(table: Array) -> ir.Value:
-        """The real part of the phases' product with a complex matrix."""
-        products = graph.op("MatMul", real, table.real), graph.op("MatMul", imag, -table.imag)
-        return graph.op("Add", *products)
-
-    weights = inverse(back)
+    weights = graph.op("MatMul", phase, np.vstack([back.real, -back.imag]))
     if scores.absolute:
-        weights = graph.op("Sqrt", _power(graph, weights, inverse(-1j * back)))
+        imag = graph.op("MatMul", phase, np.vstack([back.imag, back.real]))
+        weights = graph.op("Sqrt", _power(graph, weights, imag))
         weights = graph.op("Neg", weights) if scores.scale < 0 else weights
     fold = np.eye(half)[np.minimum(np.arange(bins), bins - np.arange(bins))]
     if scores.softmax == "bins":
@@ -79,7 +83,10 @@ def element_form(
     (a, b), (c, d) = map(spectrum, (k, q) if scores.reversed else (q, k))
     real = graph.op("Add", graph.op("Mul", a, c), graph.op("Mul", b, d))
     imag = graph.op("Sub", graph.op("Mul", a, d), graph.op("Mul", b, c))
-    pairs = graph.op("Concat", *_phase(graph, scores, real, imag), axis=-1)
+    if scores.form == PhaseForm.ANGLE:
+        real = graph.op("Add", real, _NUDGE)
+    divisor = _divisor(graph, scores, _power(graph, real, imag))
+    pairs = graph.op("Concat", *(graph.op("Div", x, divisor) for x in (real, imag)), axis=-1)
     for axis in range(1, last + 1):
         pairs = transform(pairs, axis, inverse=1)
     result = graph.reshape(pairs, *shape)
@@ -88,20 +95,11 @@ def element_form(
     return graph.op("Mul", result, *values) if values else result
 
 
-def _phase(
-    graph: Builder, scores: Scores, real: ir.Value, imag: ir.Value
-) -> tuple[ir.Value, ir.Value]:
-    form, epsilon = scores.form, scores.epsilon
-    if form == PhaseForm.ANGLE:
-        # Too little to change any other number, and it gives zero the angle zero.
-        real = graph.op("Add", real, TINY**0.5 * 2)
-    power = _power(graph, real, imag)
-    if form == PhaseForm.ROOT:
-        magnitude = graph.op("Sqrt", graph.op("Add", power, max(epsilon, TINY)))
-    else:
-        kind = "Add" if form == PhaseForm.SUM else "Max"
-        magnitude = graph.op(kind, graph.op("Sqrt", power), max(epsilon, TINY**0.5))
-    return graph.op("Div", real, magnitude), graph.op("Div", imag, magnitude)
+def _divisor(graph: Builder, scores: Scores, power: ir.Value) -> ir.Value:
+    if scores.form == PhaseForm.ROOT:
+        return graph.op("Sqrt", graph.op("Add", power, max(scores.epsilon, TINY)))
+    kind = "Add" if scores.form == PhaseForm.SUM else "Max"
+    return graph.op(kind, graph.op("Sqrt", power), max(scores.epsilon, TINY**0.5))
 
 
 def _power(graph: Builder, real: ir.Value, imag: ir.Value) -> ir.Value:
