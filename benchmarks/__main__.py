@@ -32,6 +32,7 @@ MODULES = (
     "gpu_host",
     "gpu_kernels",
     "gpu_pipeline",
+    "gpu_foreign",
     "gpu_video",
 )
 

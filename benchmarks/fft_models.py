@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from examples import cs_vit
+
 
 class PhaseBlock(nn.Module):
     """Phase-only correlation read element by element, on batch x channels x length."""
@@ -89,3 +91,12 @@ class OwnCsVit(nn.Module):
         for first, second in zip(self.branches[::2], self.branches[1::2], strict=True):
             a, b = first(a, b), second(b, a)
         return nn.functional.normalize(self.head(torch.cat([a, b], 1).flatten(1)))
+
+
+def own_cs_vits() -> list[tuple[str, nn.Module, int]]:
+    """Each untrained, with its name and the side of its two crops."""
+    torch.manual_seed(0)
+    return [
+        ("The CS-ViT of examples/", cs_vit.CsVit(people=40).eval(), cs_vit.SIZE),
+        ("A user's own CS-ViT of the base size", OwnCsVit().eval(), 128),
+    ]

@@ -1,11 +1,13 @@
 """A user's own FFT models after `export`, against their stock exports in ONNX Runtime."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import onnxruntime
 import torch
 
 from benchmarks import fft_models
@@ -28,9 +30,12 @@ def against_stock(
         stock = Path(folder, "stock.onnx")
         torch.onnx.export(model.eval(), tuple(map(torch.rand, shapes)), stock, verbose=False)
         graph, ((inputs, expected), *_) = load_foreign(stock)
-        ours, theirs = open_session(graph.SerializeToString()), open_session(stock)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)
+        theirs = onnxruntime.InferenceSession(stock, options, ["CPUExecutionProvider"])
+    ours = open_session(graph.SerializeToString())
     assert relative_error(ours(inputs), expected) <= TOLERANCE["fp32"]
-    times = race({"ours": lambda: ours(inputs), "stock": lambda: theirs(inputs)}, seconds)
+    times = race({"ours": lambda: ours(inputs), "stock": lambda: theirs.run(None, inputs)}, seconds)
     return times["ours"], times["stock"]
 
 
@@ -49,11 +54,11 @@ def lowered_models() -> Iterator[tuple[str, torch.nn.Module, tuple[int, ...]]]:
 
 
 def rows() -> Iterator[Row]:
-    """The second row gives the model that gains least."""
+    """The last row gives the model that gains least."""
     torch.manual_seed(0)
-    crop = (1, 1, 128, 128)
-    times = against_stock(fft_models.OwnCsVit(), crop, crop, seconds=3)
-    yield Row("A user's own CS-ViT with torch.fft, CPU", "its stock export", "2x", *times)
+    for name, model, size in fft_models.own_cs_vits():
+        times = against_stock(model, *[(1, 1, size, size)] * 2, seconds=3)
+        yield Row(f"{name}, CPU", "its stock export", "3x", *times)
     results = {
         name: against_stock(model, shape, seconds=0.3) for name, model, shape in lowered_models()
     }

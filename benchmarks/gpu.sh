@@ -32,5 +32,5 @@ END
 # may hold a GPU test: it fails the run, but stops nothing else.
 status=0
 "$python" -m pytest -q -rfEs -m gpu --continue-on-collection-errors "$@" || status=1
-"$python" -m benchmarks gpu_kernels gpu_video gpu_pipeline || status=1
+"$python" -m benchmarks gpu_kernels gpu_video gpu_pipeline gpu_foreign || status=1
 exit $status

@@ -147,7 +147,7 @@ def stock_network(
         # The device owns the pinned memory. Freeing PyTorch's own records an event on each stream
         # that used it, which aborts the process if that stream is gone.
         pinned = StagedTensors(device, (*network.inputs, *network.outputs), shareable=False).arrays
-        source, result = pinned["crops"], pinned["embedding"]
+        source, result = pinned["crops"], pinned[network.outputs[0].name]
         source.fill(0)
         step = partial(_infer, compiled, torch.from_numpy(source), torch.from_numpy(result))
         torch.cuda.synchronize()

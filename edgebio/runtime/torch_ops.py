@@ -204,6 +204,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "GlobalAveragePool": lambda x: x.mean(list(range(2, x.ndim)), keepdim=True),
     "Identity": lambda x: x,
     "LayerNormalization": _layer_norm,
+    "LogSoftmax": lambda x, *, axis=-1: x.log_softmax(axis),
     "LpNormalization": lambda x, *, axis=-1, p=2: functional.normalize(x, p, axis),
     "Max": lambda *values: reduce(torch.maximum, values),
     "MaxPool": _max_pool,
