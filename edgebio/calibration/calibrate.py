@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import onnx
@@ -31,6 +30,7 @@ from edgebio.errors import CheckError, InputError
 from edgebio.graph.precision.error_metric import ErrorMetric
 from edgebio.graph.precision.fallback import fp16_with_fallback, load_graph
 from edgebio.graph.session import arm_form, cpu_form
+from edgebio.kernels.worker import triton_version
 from edgebio.progress import log
 from edgebio.runtime.pipeline import Pipeline
 
@@ -53,7 +53,7 @@ def calibrate(
     opened = Bundle.open(bundle)
     if opened.has_plugin:
         # Names a missing extra before the work, not after.
-        import_module("edgebio.graph.plugin.publish")
+        triton_version()
     with (
         opened.edit() as draft,
         Pipeline.load(draft, device="cpu", precision="fp32") as reference,

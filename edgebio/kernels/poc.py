@@ -90,7 +90,7 @@ def poc_launch(q: Heads, k: Heads, v: Heads, out: Heads, scores: Scores) -> Laun
     q_side, k_side = power_of_two(bins, MMA), power_of_two(lags, MMA)
     half = power_of_two((lags + 1) // 2, MMA)
     forms_scores = scores.absolute or scores.softmax or scores.summed == "lags"
-    large = rows * half > 2048 or (forms_scores and k_side > 64)
+    large = rows * half > 2048 or (forms_scores and max(rows, 32) * k_side > 2048)
     tile = min(q_side, k_side, 64 if max(q_side, k_side) <= 64 else 32)
     if _dtype(q, k) == "float32":
         # An operand is held as two TF32 parts, in four times the room of an FP16 one.

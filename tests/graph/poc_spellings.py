@@ -1,5 +1,6 @@
 """POC attention as authors spell it, and what only looks like it."""
 
+import math
 import random
 from dataclasses import dataclass, replace
 
@@ -30,7 +31,7 @@ NEAR_MISSES = {
     "padded": "pads or cuts|whole axis",
     "learned filter": r"\(Mul\) comes before an inverse transform",
     "scores returned": "also used outside",
-    "scale for each head": "multiplies the scores by a tensor",
+    "scale for each head": r"\(Mul\) comes before a product with the values",
     "low pass": "whole and in order",
 }
 """With what the report says of each, when it is read as a matrix product."""
@@ -99,6 +100,10 @@ def spellings(count, seed=0):
         # PyTorch's own exporter cannot write these in complex numbers.
         if spelling.product in ("einsum", "bmm") or spelling.phase in ("exp", "sgn"):
             spelling = replace(spelling, route="pt2")
+        if not spelling.matrix:
+            # Fewer signals than this are rightly left unfused, as they would move more memory.
+            least = math.ceil(40 / (spelling.heads * spelling.channels))
+            spelling = replace(spelling, batch=max(spelling.batch, least))
         yield spelling
 
 

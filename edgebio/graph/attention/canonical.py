@@ -115,7 +115,8 @@ class _Follower:
     def _fourier(self, node: ir.Node) -> Array:
         signal, settings = operands(node)[0], [operand(node, index) for index in (1, 2)]
         length, axis = map(constant, settings)
-        if any(value is not None and constant(value) is None for value in settings):
+        varies = any(value is not None and constant(value) is None for value in settings)
+        if varies or constant(signal) is not None:
             raise _Lost
         shape = sizes(signal)
         along = (-2 if axis is None else axis.item()) % len(shape)
@@ -165,20 +166,17 @@ class _Follower:
         return self._code(Formula(product, summed), order)
 
     def _weighs(self, node: ir.Node) -> bool:
-        """Add the stage, if one operand holds scores and the other anything else."""
+        """Add the stage, if one operand holds scores and the other is no constant."""
         inputs = operands(node)
-        if len(inputs) != 2:
+        if len(inputs) != 2 or any(constant(value) is not None for value in inputs):
             return False
         formulas = [self._used(self.codes[v]) if v in self.codes else [] for v in inputs]
         scored = [len(f) == 1 and bool(f[0].stage and f[0].stage.holds_scores) for f in formulas]
         if scored.count(True) != 1:
             return False
         own, other = scored.index(True), scored.index(False)
-        (scores,), factor = formulas[own], constant(inputs[other])
-        if node.op_type == "Mul" and (
-            (factor is not None and factor.min() == factor.max())
-            or any(formula.stage is scores.stage for formula in formulas[other])
-        ):
+        (scores,) = formulas[own]
+        if node.op_type == "Mul" and any(f.stage is scores.stage for f in formulas[other]):
             return False
         codes = {own: self.codes[inputs[own]], other: self._opaque(inputs[other])}
         if not (matrices := as_matrices(node, [_points(codes[index]) for index in (0, 1)])):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,17 @@ class Correlation(Stage):
     phase: Phase
 
 
+class _Read(NamedTuple):
+    """What each input of the inverse transform takes from one of the two spectra."""
+
+    spectrum: Fourier
+    channels: Array
+    """Heads x the signals that a head sums over. Element by element, each signal is a head."""
+    head: Array
+    bins: list[Array]
+    """One for each axis of the spectrum. These and `head` have the shape of the inverse's input."""
+
+
 def two_dimensional(outer: Fourier, inner: Fourier) -> Fourier:
     """Two transforms as one, if the second runs along another axis of the first's result."""
     signal, step = coordinates(inner.grid, outer.signals)[:2]
@@ -66,18 +78,14 @@ def correlation(inverse: Fourier, product: Product, spectra: list[Fourier]) -> C
     gains = list(map(_signal_gain, spectra))
     if any(len(spectrum.periods) != len(inverse.periods) for spectrum in spectra):
         raise Mismatch("the inverse transform runs along other axes than the forward ones")
-    # For each side: its signal, then its bin along each axis, as the inverse's input x terms.
-    places = [
-        coordinates(spectrum.grid, rows[pairs[inverse.signals]])
+    reads = [
+        _read(spectrum, rows, pairs[inverse.signals])
         for spectrum, rows, pairs in zip(spectra, product.rows, product.pairs, strict=True)
     ]
-    if not all(same_along(bins, -1) for place in places for bins in place[1:]):
-        raise Mismatch("the product sums over frequencies, and not over channels")
-    fixed = [all(same_along(array, 1) for array in place) for place in places]
+    fixed = [all(same_along(array, 1) for array in (read.head, *read.bins)) for read in reads]
     matrix = len(inverse.periods) == 1 and any(fixed)
     sides = (1, 0) if matrix and fixed[1] else (0, 1)
-    arrange = _as_matrix if matrix else _by_element
-    q, k, grid = arrange(inverse, [spectra[s] for s in sides], [places[s] for s in sides])
+    q, k, grid = (_as_matrix if matrix else _by_element)(inverse, [reads[side] for side in sides])
 
     def step(*probes: Array) -> Array:
         seen = [probes[sides.index(side)] * gains[side] for side in (0, 1)]
@@ -102,41 +110,42 @@ def _signal_gain(spectrum: Fourier) -> float:
     return source.gain * gain * spectrum.gain
 
 
-def _as_matrix(
-    inverse: Fourier, spectra: list[Fourier], places: list[tuple[Array, ...]]
-) -> tuple[Array, Array, Array]:
-    (q_signals, q_bins), (k_signals, k_bins) = places
-    if inverse.to_real or any(s.grid.shape[1:] != s.periods for s in spectra):
+def _read(spectrum: Fourier, rows: Array, taken: Array) -> _Read:
+    signals, *bins = coordinates(spectrum.grid, rows)
+    if not all(same_along(axis, 1) for axis in bins):
+        raise Mismatch("the product sums over frequencies, and not over channels")
+    channels, head = np.unique(signals, axis=0, return_inverse=True)
+    return _Read(spectrum, channels, head.ravel()[taken], [axis[:, 0][taken] for axis in bins])
+
+
+def _as_matrix(inverse: Fourier, reads: list[_Read]) -> tuple[Array, Array, Array]:
+    q, k = reads
+    if inverse.to_real or any(r.spectrum.grid.shape[1:] != r.spectrum.periods for r in reads):
         raise Mismatch("the matrix product is of half spectra")
-    lengths = {*spectra[1].periods, *inverse.periods, inverse.signals.shape[1]}
-    if len(lengths) > 1 or not counts_along(k_bins, 1) or not same_along(k_signals, 1):
+    lengths = {*k.spectrum.periods, *inverse.periods, inverse.signals.shape[1]}
+    if len(lengths) > 1 or not counts_along(k.bins[0], 1) or not same_along(k.head, 1):
         raise Mismatch(_SHUFFLED)
-    head = q_signals[:, 0, 0] * len(spectra[1].signals) + k_signals[:, 0, 0]
-    order = grouped(head, q_bins[:, 0, 0], spectra[0].periods[0])
-    channels = q_signals[:, 0][order], k_signals[:, 0][order]
-    if not all(same_along(side, 1) for side in channels):
-        raise Mismatch(_SHUFFLED)
-    q, k = (s.signals[side[:, 0]] for s, side in zip(spectra, channels, strict=True))
-    return q, k, inverse.grid[order]
+    head = q.head[:, 0] * len(k.channels) + k.head[:, 0]
+    order = grouped(head, q.bins[0][:, 0], q.spectrum.periods[0])
+    first, second = (r.spectrum.signals[r.channels[r.head[order[:, 0], 0]]] for r in reads)
+    return first, second, inverse.grid[order]
 
 
-def _by_element(
-    inverse: Fourier, spectra: list[Fourier], places: list[tuple[Array, ...]]
-) -> tuple[Array, Array, Array]:
+def _by_element(inverse: Fourier, reads: list[_Read]) -> tuple[Array, Array, Array]:
     axes = range(1, len(inverse.periods) + 1)
-    if places[0][0].shape[-1] > 1:
+    if reads[0].channels.shape[1] > 1:
         raise Mismatch("the spectra are multiplied bin by bin, and then summed over channels")
     # A transform to real values takes half of the bins along the axis that it does last.
     first, *rest = inverse.periods
     if inverse.signals.shape[1:] != (first // 2 + 1 if inverse.to_real else first, *rest):
         raise Mismatch("a transform pads or cuts its signal")
     signals = []
-    for spectrum, place in zip(spectra, places, strict=True):
+    for spectrum, channels, head, bins in reads:
         for order in permutations(axes):
-            periods = tuple(spectrum.periods[axis - 1] for axis in order)
-            in_order = all(counts_along(place[own], axis) for axis, own in enumerate(order, 1))
-            if in_order and periods == inverse.periods and same_along(place[0], *axes):
-                chosen = place[0].reshape(len(inverse.signals), -1)[:, 0]
+            periods = tuple(spectrum.periods[own - 1] for own in order)
+            in_order = all(counts_along(bins[own - 1], axis) for axis, own in enumerate(order, 1))
+            if in_order and periods == inverse.periods and same_along(head, *axes):
+                chosen = channels[head.reshape(len(head), -1)[:, 0], 0]
                 signals.append(spectrum.signals[chosen].transpose(0, *order))
                 break
         else:

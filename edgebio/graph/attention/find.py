@@ -12,7 +12,6 @@ from edgebio.graph.attention.blocks import Block, Found, NearMiss, set_found
 from edgebio.graph.attention.canonical import canonical_stages
 from edgebio.graph.attention.layout import View, arranged, as_slice, sources, targets
 from edgebio.graph.attention.portable import element_form, matrix_form
-from edgebio.graph.attention.rules import Matches
 from edgebio.graph.attention.stages import Mismatch, Tensor
 from edgebio.graph.attention.weighting import Attention
 from edgebio.graph.edit import Builder, serialise, sizes, with_shapes
@@ -23,6 +22,9 @@ def find_attention(model: onnx.ModelProto) -> onnx.ModelProto:
 
     A block's nodes are named `attention{i}/poc/...`, and near misses stay as they are.
     """
+    # Imported late, since ONNX Script is an extra and slow to import.
+    from edgebio.graph.attention.rules import Matches
+
     parsed = with_shapes(model)
     matches, found, near_misses = Matches(canonical_stages(parsed.graph)), [], []
     for product in matches.products:

@@ -1,15 +1,17 @@
 """ONNX Script's pattern rewriting, from the canonical graph's stages to whole blocks."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 from onnxscript.rewriter import pattern
 
+from edgebio.graph.attention.canonical import MAX_VALUES
 from edgebio.graph.attention.correlation import Correlation, correlation, two_dimensional
 from edgebio.graph.attention.stages import DOMAIN, Fourier, Mismatch, Product, Stage, Weighting
 from edgebio.graph.attention.weighting import Attention, attention, without_values
-from edgebio.graph.edit import IR_VERSION
+from edgebio.graph.edit import IR_VERSION, sizes
 
 
 def _named(op: Any, kind: str, name: str, *inputs: Any) -> Any:
@@ -61,11 +63,8 @@ class Matches:
         self._rule_set(
             (_correlation, _correlate),
             (_of_one_spectrum, _correlate),
-            (_attention, lambda found, weighting, **_: attention(found, None, weighting)),
-            (
-                _with_softmax,
-                lambda found, softmax, weighting, **_: attention(found, softmax, weighting),
-            ),
+            (_attention, _attend),
+            (_with_softmax, _attend),
         ).apply_to_model(ir.Model(graph, ir_version=IR_VERSION))
 
     @property
@@ -102,6 +101,8 @@ class Matches:
                 after.append(stage)
         missing = "a product with the values" if correlated else "an inverse transform"
         if node := next((stage.lost_at for stage in reversed(after) if stage.lost_at), None):
+            if any(math.prod(sizes(value)) > MAX_VALUES for value in node.outputs):
+                return f"node {node.name} gives more values than the limit of {MAX_VALUES:,}"
             return f"node {node.name} ({node.op_type}) comes before {missing}"
         return f"it does not end in {missing}"
 
@@ -120,8 +121,8 @@ class Matches:
             try:
                 stage = combine(**matched)
             except Mismatch as cause:
-                for product in filter(None, map(_product_of, matched.values())):
-                    self._causes[product] = str(cause)
+                if "product" in matched or "found" in matched:
+                    self._causes[matched.get("product") or matched["found"].product] = str(cause)
                 return None
             inputs = [self._values[source] for source in stage.inputs]
             self._stages.append(stage)
@@ -138,14 +139,8 @@ def _correlate(inverse: Fourier, product: Product, left: Fourier, **rest: Any) -
     return correlation(inverse, product, [left, rest.get("right", left)])
 
 
-def _product_of(stage: Stage) -> Stage | None:
-    return (
-        stage.product
-        if isinstance(stage, Correlation)
-        else stage
-        if type(stage) is Product
-        else None
-    )
+def _attend(found: Correlation, weighting: Weighting, **rest: Any) -> Attention:
+    return attention(found, rest.get("softmax"), weighting)
 
 
 def _escapes(start: ir.Node, end: ir.Value) -> bool:

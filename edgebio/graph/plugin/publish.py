@@ -44,8 +44,10 @@ def add_plugin_graphs(
 
 def unfuse_fp16(draft: Draft) -> None:
     """Remake the FP16 plugin graph from the portable one, with only the POC nodes."""
-    draft.drop_graph(MODEL, "fp16", "plugin")
-    put_kernels(draft, _add_poc_graph(draft, "fp16", stored_attention(draft).blocks))
+    # An old bundle with no FP32 plugin graph does not say where its blocks are, and keeps its own.
+    if blocks := stored_attention(draft).blocks:
+        draft.drop_graph(MODEL, "fp16", "plugin")
+        put_kernels(draft, _add_poc_graph(draft, "fp16", blocks))
 
 
 def derive_int8_graph(draft: Draft, layers: Collection[str]) -> None:

@@ -31,7 +31,13 @@ def magnified_transforms(graph: ir.Graph) -> set[ir.Node]:
         if (value := _magnified(node)) is None:
             continue
         path = _behind([value], _keeps_level if node.op_type == "Log" else _keeps_bins)
-        transforms = {step for step in path if _is_fourier(step)}
+        # A layer's FP16 result already carries such noise, and POC attention has an FP16 kernel.
+        transforms = {
+            step
+            for step in path
+            if _is_fourier(step)
+            and ("/poc/" not in str(step.name) or learned.isdisjoint(step.inputs))
+        }
         if node.op_type == "Log":
             # Audio libraries write an STFT as a first convolution, and then square its result.
             squares = set(filter(is_square, path))
