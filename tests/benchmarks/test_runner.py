@@ -45,6 +45,7 @@ def gpu_sh(tmp_path):
         "tests/test_marked.py": "from pytest import mark as m\n@m.gpu\ndef test_marked(): ...",
         "benchmarks/gpu_kernels.py": ROWS.format("absent"),
         "benchmarks/gpu_video.py": "",
+        "benchmarks/gpu_foreign.py": "",
         "benchmarks/gpu_pipeline.py": ROWS.format("works"),
     }
 
