@@ -98,7 +98,8 @@ def _show_forms(forms: list[dict[str, Any]]) -> None:
             for name, found in form["networks"].items()
         )
         name = f"{form['precision']} {form['attention']}"
-        _show_row(name, form["status"], form["cause"] or "; ".join(timings))
+        waiting = ["a door would spin"] if form["spin"] else []
+        _show_row(name, form["status"], form["cause"] or "; ".join([*timings, *waiting]))
 
 
 def _show_row(name: str, status: str, detail: str) -> None:
@@ -108,7 +109,7 @@ def _show_row(name: str, status: str, detail: str) -> None:
 def _facts(contents: "Contents") -> Iterator[tuple[str, str]]:
     from edgebio.graph.plugin.stored import attention_lines
 
-    warning = ", trained on synthetic people: not for a real door" * contents.synthetic
+    warning = ", trained on synthetic people: not for a real door" if contents.synthetic else ""
     yield "model", f"{contents.kind} {contents.model_id[:12]}{warning}"
     for side, tensors in (("input", contents.inputs), ("output", contents.outputs)):
         for tensor in tensors:

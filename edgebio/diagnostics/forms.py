@@ -38,7 +38,7 @@ class Measured:
     error: float
     tolerance: float
     latency_ms: float
-    """With the better way of waiting, which is one of the next two."""
+    """One of the next two, by the way of waiting that is better for the main network."""
     default_ms: float
     spinning_ms: float
 
@@ -53,6 +53,8 @@ class FormOutcome:
     cause: str | None = None
     build_s: float | None = None
     networks: dict[str, Measured] = field(default_factory=dict)
+    spin: bool = False
+    """Whether a door would spin while it waits."""
 
 
 def try_forms(bundle: Bundle) -> list[FormOutcome]:
@@ -91,12 +93,12 @@ def _try_form(bundle: Bundle, builder: EngineBuilder, graph: Graph) -> FormOutco
         if builder.target.gpu is None:
             return outcome("built, not run", None, seconds)
         log.info("Running the %s %s engine", graph.precision, graph.attention)
-        return outcome("passed", None, seconds, isolated("the engine", _measure, bundle, engine))
+        return outcome("passed", None, seconds, *isolated("the engine", _measure, bundle, engine))
     except (EdgebioError, OSError) as error:
         return outcome("failed", str(error).replace(str(bundle.root), "BUNDLE"), seconds)
 
 
-def _measure(bundle: Bundle, engine: Engine) -> dict[str, Measured]:
+def _measure(bundle: Bundle, engine: Engine) -> tuple[dict[str, Measured], bool]:
     """Runs in a child, since a faulty kernel ruins its process. Opening checks the crop kernels."""
     from edgebio.runtime.tensorrt import open_engine
 
@@ -106,9 +108,12 @@ def _measure(bundle: Bundle, engine: Engine) -> dict[str, Measured]:
             # The first search in a frame of each size tests the kernels at that size.
             with backend.view(Frame.of(np.zeros(size, np.uint8)), opencv_network()) as view:
                 view.detect()
-        for name, graph in graphs_for(bundle, engine.precision, engine.attention).items():
+        graphs = graphs_for(bundle, engine.precision, engine.attention)
+        timings = {name: time_network(backend, bundle, name) for name in graphs}
+        spin = timings[MODEL].spin
+        for name, graph in graphs.items():
             error = self_test(bundle, name, partial(backend.run, name), graph.tolerance)
-            timing = time_network(backend, bundle, name)
-            tolerance = min(graph.tolerance, LOOSEST)
-            measured[name] = Measured(graph.precision, error, tolerance, timing.latency_ms, *timing)
-    return measured
+            timing, tolerance = timings[name], min(graph.tolerance, LOOSEST)
+            latency_ms = timing.latency_ms(spin=spin)
+            measured[name] = Measured(graph.precision, error, tolerance, latency_ms, *timing)
+    return measured, spin

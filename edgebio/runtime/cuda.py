@@ -34,6 +34,9 @@ class Device:
     CuPy and TensorRT use the same context, so their memory is ours too.
     """
 
+    _spinning = False
+    """Whether the context spins because we asked it to."""
+
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self._lock = threading.RLock()
@@ -144,10 +147,12 @@ class Device:
         It holds for the whole process. A program that has set other flags keeps them.
         """
         status, flags, _ = cu.cuDevicePrimaryCtxGetState(self._device)
-        if not status and flags & ~_ALWAYS_ON in (_DRIVER_CHOOSES, _SPIN):
-            call(
-                cu.cuDevicePrimaryCtxSetFlags, self._device, _SPIN if spinning else _DRIVER_CHOOSES
-            )
+        ours = _SPIN if Device._spinning else _DRIVER_CHOOSES
+        if not status and flags & ~_ALWAYS_ON in (_DRIVER_CHOOSES, ours):
+            wanted = _SPIN if spinning else _DRIVER_CHOOSES
+            if flags & ~_ALWAYS_ON != wanted:
+                call(cu.cuDevicePrimaryCtxSetFlags, self._device, wanted)
+            Device._spinning = spinning
 
     def is_pinned(self, address: int) -> bool:
         """Whether a CUDA array's address is that of host memory."""

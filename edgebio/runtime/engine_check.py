@@ -30,9 +30,8 @@ class Timing(NamedTuple):
     def spin(self) -> bool:
         return self.spinning_ms < _WORTH_A_CORE * self.default_ms
 
-    @property
-    def latency_ms(self) -> float:
-        return self.spinning_ms if self.spin else self.default_ms
+    def latency_ms(self, *, spin: bool) -> float:
+        return self.spinning_ms if spin else self.default_ms
 
 
 def check_engine(bundle: Bundle, engine: Engine) -> Engine:
@@ -41,7 +40,7 @@ def check_engine(bundle: Bundle, engine: Engine) -> Engine:
 
     with closing(open_engine(bundle, engine)) as backend:
         timing = time_network(backend, bundle, MODEL)
-    return replace(engine, latency_ms=timing.latency_ms, spin=timing.spin)
+    return replace(engine, latency_ms=timing.latency_ms(spin=timing.spin), spin=timing.spin)
 
 
 def time_network(backend: "GpuBackend", bundle: Bundle, network: str) -> Timing:

@@ -20,7 +20,7 @@ from edgebio.vision.view import View
 _LEVELS = 3
 """OpenCV rounds to whole levels after each step, and not alike on every CPU."""
 
-_BLOTCHES = np.random.default_rng(0).integers(64, 256, (48, 64), np.uint8)
+_BLOTCHES = np.random.default_rng(0).integers(64, 256, (48, 64, 3), np.uint8)
 
 
 class GpuView(View):
@@ -50,8 +50,9 @@ class GpuView(View):
 
     def _find_faces(self, part: Part) -> list[Array]:
         if self._jobs and self._jobs.detector:
-            if (size := (self.frame.height, self.frame.width)) not in self._jobs.tested_sizes:
-                self_test_size(self._device, self._jobs, *size)
+            height, width = (side.stop - side.start for side in part)
+            if (height, width) not in self._jobs.tested_sizes:
+                self_test_size(self._device, self._jobs, height, width)
             return self._jobs.faces(self.frame, part)
         return super()._find_faces(part)
 
@@ -86,7 +87,7 @@ def self_test_view(device: Device, jobs: ViewJobs) -> None:
 
 
 def self_test_size(device: Device, jobs: ViewJobs, height: int, width: int) -> None:
-    """Whether a frame shrinks rightly depends on its size, so each size is tested before use."""
+    """Whether a picture shrinks rightly depends on its size, so each is tested before use."""
     _test_shrinking(device, jobs, Frame.of(cv2.resize(_BLOTCHES, (width, height))))
 
 

@@ -25,8 +25,7 @@ def open_engine(bundle: Bundle, engine: Engine, device: Device | None = None) ->
     if engine.plugin:
         load_plugin(trt, cache.stored_path(bundle, engine.plugin))
     device = device or Device(require_gpu())
-    if engine.spin:
-        device.set_spinning(True)
+    device.set_spinning(engine.spin)
     return GpuBackend(bundle, graphs, device, _TensorRT(trt, bundle, engine, device))
 
 

@@ -46,16 +46,15 @@ class ViewJobs:
         self._bundle, self._device, self._executor, self._frames = bundle, device, executor, frames
         self.detector, self._shrink = detector, launches.shrink
         self.tested_sizes: set[tuple[int, int]] = set()
-        """The heights and widths of frames at which they have passed the self-test."""
+        """The heights and widths at which shrinking has passed the self-test."""
 
         record, [address], [[self._scene]] = self._record(launches.scene)
         self._scene_job = self._job(launches.scene, address, [], record)
 
-        record, [address], [self._peaks] = self._record(launches.peaks)
-        patches, workspace = (
-            device.allocate(each.outputs[-1].nbytes)
-            for each in (launches.pupil_crops, launches.peaks)
+        record, [patches, address], [self._patches, self._peaks] = self._record(
+            launches.pupil_crops, launches.peaks
         )
+        workspace = device.allocate(launches.peaks.outputs[-1].nbytes)
         weights = map(self._constant, pupil_weights(bundle))
         network = self._step(launches.peaks, patches, *weights, address, workspace)
         self._pupils_job = self._job(launches.pupil_crops, patches, [network], record)
@@ -98,6 +97,8 @@ class ViewJobs:
         """See `vision.refine.find_pupils`."""
         margin = _EYE_MARGIN * math.hypot(grids[0].across_x, grids[0].across_y)
         self._pupils_job.run(self._frames.crops(frame, grids, PATCH, PATCH, margin))
+        # The network's kernel in a bundle from release 0.2.0 turns NaN into numbers.
+        require_numbers(self._patches.sum(), "the GPU")
         return self._peaks.tolist()
 
     def look(self, frame: Frame, part: Part) -> Look:

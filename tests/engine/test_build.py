@@ -112,10 +112,13 @@ def test_a_door_spins_if_that_was_faster_on_its_board(board, monkeypatch, waking
     monkeypatch.setattr(build, "isolated", lambda _, function, *given: function(*given))
     engine = build_engine(board.bundle, PORTABLE)
     assert (engine.spin, engine.latency_ms) == (spin, pytest.approx(1 if spin else 1.01))
-    for before, after in (0, SPIN * spin), (SLEEP, SLEEP):
+    for before, after in (SLEEP, SLEEP), (0, SPIN * spin):
         gpu.flags = before
         Pipeline.load(board.bundle).close()
         assert gpu.flags == after
+    cache.write_index(board.bundle, [replace(engine, spin=False)])
+    Pipeline.load(board.bundle).close()
+    assert gpu.flags == 0, "a reload takes the new engine's way"
 
 
 def test_auto_keeps_the_portable_engine_without_a_compiler(board, monkeypatch):

@@ -48,6 +48,19 @@ def all_layers(config):
 
 @pytest.mark.parametrize("config", SHAPES.values(), ids=SHAPES)
 def test_every_launch_matches_pytorch(machine, config):
+    check_launches(machine, config)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_matches_at_random_sizes(machine, seed):
+    across, patch, heads, head_size, ratio, embedding = (
+        np.random.default_rng(seed).integers((2, 2, 1, 4, 1, 8), (9, 7, 4, 33, 4, 40)).tolist()
+    )
+    sizes = across * patch, patch, heads * head_size, heads, 1
+    check_launches(machine, CsVitConfig(*sizes, mlp_ratio=ratio, embedding=embedding))
+
+
+def check_launches(machine, config):
     model, crops = unsettled(config), torch.rand(1, 2, config.size, config.size)
     values = launched(machine, fused_graph(model), crops)
 

@@ -150,3 +150,20 @@ def test_several_regions_take_a_fixed_mean_and_scale(machine, colour, mean):
     face = Face(Frame.of(image), eyes)
     expected = normalise(align(face, crops), crops)
     np.testing.assert_allclose(machine.preprocess(face, crops), expected, atol=1)
+
+
+@settings(max_examples=4)
+@given(st.integers(8, 90), st.integers(8, 90), st.sampled_from(["grey", "rgb", "bgr"]))
+def test_plain_crops_match_at_any_size(machine, height, width, colour):
+    levels = (
+        {"mean": (100.0,), "scale": (1.0,)}
+        if colour == "grey"
+        else {"mean": (100.0,) * 3, "scale": (1.0,) * 3}
+    )
+    points = (0.3 * width, 0.4 * height), (0.7 * width, 0.4 * height)
+    crops = FaceInput((), height, width, enhance=False, points=points, colour=colour, **levels)
+    image, eyes = render(height % 7, 1)
+    face = Face(Frame.of(cv2.GaussianBlur(image, (0, 0), 2)), eyes)
+    assert (
+        np.abs(machine.preprocess(face, crops) - normalise(align(face, crops), crops)).max() < 2.5
+    )

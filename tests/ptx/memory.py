@@ -90,36 +90,28 @@ class Watched(ReadOnly):
         if self._blank and (writers == NOBODY).any():
             raise KernelFault(f"a read of {self.name} that nothing has written")
         self._require(self._clock.ordered(writers, self._written[cells], readers), "read", "write")
-        lowest, highest, superseded = self._readers(cells, readers)
-        self._lowest[cells], self._highest[cells], self._read[cells] = (
-            readers,
-            readers,
-            self._clock.now,
-        )
-        np.minimum.at(
-            self._lowest, cells, np.where(superseded, readers, np.minimum(lowest, readers))
-        )
-        np.maximum.at(
-            self._highest, cells, np.where(superseded, readers, np.maximum(highest, readers))
-        )
+        self._note_readers(cells, readers)
         return super().load(offsets, size, threads)
 
     def store(self, offsets, values, threads):
         """Write a row of bytes at each offset, and return the cells."""
         size = values.shape[1]
         cells, writers = self._cells(offsets, size, threads)
-        self._require(self._readers(cells, writers)[2], "write", "read")
         by_cell, new = self._rows(self._cell), values.view(f"V{self._cell}").ravel()
         times = self._written[cells]
+        unchanged = (by_cell[cells] == new) & (times != IN_FLIGHT) & (times != NOBODY)
+        self._require(unchanged | self._readers(cells, writers)[2], "write", "access")
         ordered = self._clock.ordered(self._writer[cells], times, writers)
+        self._require(unchanged | ordered, "write", "write")
         if not ordered.all():
-            self._require(
-                ordered | (by_cell[cells] == new) & (times != IN_FLIGHT), "write", "write"
-            )
+            self._note_readers(cells[~ordered], self._writer[cells[~ordered]])
         by_cell[cells] = new
         if (by_cell[cells] != new).any():
             self._require(_nearly_equal(by_cell[cells], new, size), "write", "write")
         self._writer[cells], self._written[cells] = writers, self._clock.now
+        # Of threads that store one value, a later write must follow all, as it must all readers.
+        if (self._writer[cells] != writers).any():
+            self._note_readers(cells, writers)
         return cells
 
     def set_written(self, cells, time):
@@ -130,6 +122,17 @@ class Watched(ReadOnly):
         count = max(1, size // self._cell)
         first = np.broadcast_to(offsets, threads.shape) // self._cell
         return (first[:, None] + np.arange(count)).ravel(), np.repeat(threads, count)
+
+    def _note_readers(self, cells, threads):
+        lowest, highest, superseded = self._readers(cells, threads)
+        self._lowest[cells] = self._highest[cells] = threads
+        self._read[cells] = self._clock.now
+        np.minimum.at(
+            self._lowest, cells, np.where(superseded, threads, np.minimum(lowest, threads))
+        )
+        np.maximum.at(
+            self._highest, cells, np.where(superseded, threads, np.maximum(highest, threads))
+        )
 
     def _readers(self, cells, threads):
         """The two that each cell keeps, and whether they read before what `threads` do now."""
@@ -190,8 +193,10 @@ class SharedMemory:
 
 def _nearly_equal(kept, given, size):
     """Every lane stores a warp's sum, and lanes that fused another product differ in rounding."""
-    return (
-        kept == given if size % 4 else np.isclose(kept.view("f4"), given.view("f4"), 1e-5, 0, True)
+    if size % 4:
+        return kept == given
+    return (kept.view("u4") == given.view("u4")) | np.isclose(
+        kept.view("f4"), given.view("f4"), 2e-6, 0
     )
 
 

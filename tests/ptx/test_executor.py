@@ -130,6 +130,13 @@ def test_a_barrier_orders_only_the_threads_that_meet_at_it(accesses, barrier, re
     ("body", "fault"),
     [
         ("st.global.b32 [%rd0], %r2;", "a write meets an unfinished write"),
+        ("not.b32 %r4, %r2; st.global.b32 [%rd0], %r4;", "a write meets an unfinished write"),
+        (
+            "st.global.b32 [%rd0], 0; setp.eq.b32 %p0, %r2, 127; @%p0 st.global.b32 [%rd0], 5;",
+            "a race in words",
+        ),
+        ("bar.sync 1, 32;", "unknown instruction"),
+        ("bar.warp.sync 1;", "unknown instruction"),
         ("ld.shared.b32 %r4, [global_smem];", "that nothing has written"),
         ("setp.lt.u32 %p0, %r0, 32; @%p0 bra $end; bar.sync 0; $end:", "only some of 64 threads"),
     ],

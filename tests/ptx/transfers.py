@@ -103,11 +103,15 @@ def wait_for_copies(threads, step):
 
 @instruction(r"bar\.sync")
 def block_barrier(threads, step):
+    if step.operands != ("0",):
+        raise KernelFault("unknown instruction: a barrier for part of a block")
     threads.require_whole(threads.program.threads)
     threads.clock.meet_in_blocks(threads.of_active(threads.ids))
 
 
 @instruction(r"bar\.warp\.sync")
 def warp_barrier(threads, step):
+    if step.operands != ("-1",):
+        raise KernelFault("unknown instruction: a barrier for part of a warp")
     threads.require_whole(WARP)
     threads.clock.meet_in_warps(threads.of_active(threads.ids))

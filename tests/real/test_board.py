@@ -47,6 +47,7 @@ def test_it_is_timed_on_a_grid_clip(bundle, shared_data, cli):
         ("sface", "torch", "int8", "up"),
         ("cs-vit", "torch", "fp16", "up"),
         ("cs-vit", "torch", "int8", "down"),
+        ("cs-vit", "tensorrt", "fp32", "nearest"),
         ("cs-vit", "tensorrt", "fp16", "down"),
         ("cs-vit", "tensorrt", "int8", "up"),
     ],
@@ -82,7 +83,7 @@ def test_the_gpu_reaches_the_cpus_decisions(
         with Pipeline.load(board.bundle, backend=backend, precision=precision) as gpu:
             assert gpu.backend.attention == ("plugin" if name == "cs-vit" else "portable")
             found = decisions(gpu)
-    allowed = 0.01 if precision == "fp16" else 0.04
+    allowed = 0.04 if precision == "int8" else 0.01
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.score == pytest.approx(theirs.score, abs=allowed)
         # Training gives another CS-ViT on each CPU, whose score may lie on its threshold.

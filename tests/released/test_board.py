@@ -16,6 +16,7 @@ from edgebio.kernels import view
 from edgebio.vision.synthetic import render
 from edgebio.vision.view import View
 from tests.board.board import open_board
+from tests.board.driver import array_at
 
 pytestmark = pytest.mark.usefixtures("detector")
 
@@ -65,3 +66,14 @@ def test_the_self_test_would_catch_that_kernel_without_its_spare_tap(board, spea
         gpu.locate(speakers[0][0])
         with pytest.raises(CheckError, match=r"self-test failed.* a frame of 320x244"):
             gpu.locate(speakers[0][0][:244, :320])
+
+
+def test_nan_in_the_pupil_patches_is_a_fault(board, speakers, monkeypatch):
+    def spoil(launch, addresses):
+        if launch == view.PUPIL_CROPS:
+            array_at(addresses[1], "float32", launch.outputs[0].shape)[...] = np.nan
+
+    with Pipeline.load(board.bundle, backend="torch") as gpu:
+        monkeypatch.setattr(board.driver, "sabotage", spoil)
+        with pytest.raises(CheckError, match="not a number"):
+            gpu.locate(speakers[0][0])
