@@ -53,7 +53,7 @@ DOOR = Limits(
     score=0.85,
     eye_brightness=0.0,
     lean=6.5,
-    length=0.72,
+    length=0.68,
 )
 ENROLMENT = Limits(
     roll=20,
@@ -68,7 +68,7 @@ ENROLMENT = Limits(
     score=0.9,
     eye_brightness=0.27,
     lean=5.2,
-    length=1.0,
+    length=0.96,
 )
 """A template serves for years, and a good one matches no stranger, however poor their picture."""
 

@@ -15,6 +15,7 @@ import numpy as np
 from edgebio.access.attempt import LivenessHook
 from edgebio.access.decision import Policy
 from edgebio.access.door import Door
+from edgebio.access.poor_templates import warn_of_poor_faces
 from edgebio.arrays import Array
 from edgebio.bundle.folder import Bundle
 from edgebio.errors import InputError, MissingError
@@ -90,6 +91,7 @@ def serve(
         stack.enter_context(door)
         door.gallery.require_model()
         _settle_detector(door.pipeline, needed=bool(camera))
+        warn_of_poor_faces(door)
         if face_only:
             with door.gallery.read() as records:
                 door.index.templates(records)

@@ -69,7 +69,8 @@ def test_uncovering_brings_a_hint_and_another_try(watched, pipeline, speakers):
     covered = [masked(frame, pipeline) for frame in speakers[0][:12]]
     assert hint(watched.attempt().load(covered[0])) == "uncover"
     assert hint(watched.attempt().load(speakers[0][0])) == "none"
-    assert outcomes(watch(watched, covered + speakers[0][12:])) == ["no match", "Ada"]
+    assert outcomes(watch(watched, covered + speakers[0][12:])) == ["Ada"]
+    assert outcomes(watch(watched, covered * 2 + speakers[0][12:])) == ["poor quality", "Ada"]
 
 
 def test_tries_are_few_and_share_the_false_positive_rate(door, footage, bundle):

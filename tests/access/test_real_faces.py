@@ -12,6 +12,7 @@ from edgebio.access.decision import Policy
 from edgebio.arrays import unit
 from edgebio.bundle.thresholds import Thresholds
 from edgebio.gallery import admin
+from edgebio.recognition.acquire import Requirements
 from edgebio.recognition.thresholds import site_raise
 from edgebio.vision import locate
 from tests.access.kit import calibration
@@ -100,6 +101,8 @@ def test_people_who_look_alike_raise_the_threshold(
 ):
     people = [file.parent for file in sorted(shared_data.glob("london/*/neutral.jpg"))[:30]]
     shipped = pipeline.matcher.same_person_threshold
+    # These covers stand for whatever the rules on quality miss.
+    door.requirements = Requirements(keep_poor=True)
     for person in people:
         image, eyes = covered(person / "neutral.jpg", pipeline)
         assert door.enroll(person.name, image, eyes=eyes, allow_lookalike=True).warnings
