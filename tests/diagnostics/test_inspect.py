@@ -9,7 +9,7 @@ from edgebio.calibration.calibrate import calibrate
 from edgebio.diagnostics.inspect import inspect_bundle
 from edgebio.diagnostics.workload import layers_of
 from edgebio.engine.cache import store, write_index
-from edgebio.engine.record import Engine, Part, Target
+from edgebio.engine.record import Engine, NetworkEngine, Target
 from edgebio.errors import InputError
 from edgebio.export.model import export
 from edgebio.graph.edit import with_shapes
@@ -63,7 +63,7 @@ def test_plugin_graphs_do_the_work_of_portable_ones(cs_vit_bundle):
 
 def test_a_stale_engine_comes_with_its_mend(bundle, cli):
     stored = store(bundle, "model", ".engine", b"plan")
-    part = Part(stored.file, stored.sha256, "fp16", "another graph", "key")
+    part = NetworkEngine(stored.file, stored.sha256, "fp16", "another graph", "key")
     target = Target("tensorrt", "10.3.0", "Orin", 87, 8)
     write_index(bundle, [Engine("fp16", "portable", target, {"model": part}, latency_ms=1.5)])
     text = cli("inspect", bundle.root).stdout

@@ -15,7 +15,7 @@ from edgebio.bundle.folder import Bundle
 from edgebio.bundle.gates import Budget
 from edgebio.bundle.selftest import relative_error
 from edgebio.calibration.calibrate import calibrate
-from edgebio.calibration.data import Source, stored_cutoff
+from edgebio.calibration.data import CalibrationData, stored_cutoff
 from edgebio.calibration.gate import Gate
 from edgebio.calibration.graphs import ARM, judge_stored
 from edgebio.graph import session
@@ -124,7 +124,9 @@ def test_the_gate_judges_the_form_for_arm_if_the_bundle_has_one(
     bundle = with_arm_form(gated, tmp_path / "bundle", form if stored else None)
     monkeypatch.setattr(session, "arm_form", lambda _: mistuned(form))
     with Pipeline.load(bundle, device="cpu", precision="fp32") as reference:
-        group = Source(reference, people).for_gate(stored_cutoff(bundle), budgets=[Budget()])
+        group = CalibrationData(reference, people).for_gate(
+            stored_cutoff(bundle), budgets=[Budget()]
+        )
         verdict = judge_stored(Gate(reference, group), bundle, "int8", Budget())
     assert (verdict.passed, verdict.ran_on == ARM) == (not stored, stored)
 

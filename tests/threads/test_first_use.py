@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from tests.vision.test_read import BGR, heic
 
 from tests.access.kit import write_video
+from tests.media.test_read import BGR, heic
 
 HERE = Path(__file__).parent
 SUFFIXES = "avif", "bmp", "gif", "jpg", "png", "ppm", "tif", "webp"
