@@ -145,4 +145,4 @@ UNSEEN: dict[str, Degradation] = {
     "chin out of view": _chin_out_of_view,
     "like a pencil sketch": _edges,
 }
-"""Written after the cohort and the limits were fixed. Move one to `SEEN` if it changes either."""
+"""Written after the rules, none of which was chosen for these. Move one to `SEEN` if that ends."""

@@ -29,9 +29,10 @@ class Limits:
     uniformity: float
     sharpness_across: float
     flatness: float
+    score: float
     pupils: float
     """Below this the pupils are not seen. A blink does that too, so it refuses nothing alone."""
-    score: float
+    score_without_pupils: float
     """The least for a face whose pupils are not seen."""
     eye_brightness: float
     """Likewise."""
@@ -49,8 +50,9 @@ DOOR = Limits(
     uniformity=0.3,
     sharpness_across=0.35,
     flatness=0.27,
+    score=0.0,
     pupils=0.1,
-    score=0.85,
+    score_without_pupils=0.85,
     eye_brightness=0.0,
     lean=6.5,
     length=0.68,
@@ -64,8 +66,9 @@ ENROLMENT = Limits(
     uniformity=0.4,
     sharpness_across=0.39,
     flatness=0.19,
+    score=0.88,
     pupils=0.2,
-    score=0.9,
+    score_without_pupils=0.9,
     eye_brightness=0.27,
     lean=5.2,
     length=0.96,
@@ -101,12 +104,14 @@ def check_picture(face: Face, look: Look, limits: Limits) -> None:
     if face.score is not None and face.pupils < limits.pupils:
         if look.eye_brightness < limits.eye_brightness:
             raise AcquisitionError("covered", "dark glasses or a shadow hide the eyes")
-        if face.score < limits.score:
+        if face.score < limits.score_without_pupils:
             raise AcquisitionError("poor quality", "the eyes are hidden, or the camera is turned")
     if look.flatness > limits.flatness:
         raise AcquisitionError(
             "poor quality", "a cover or heavy compression leaves flat patches around the eyes"
         )
+    if face.score is not None and face.score < limits.score:
+        raise AcquisitionError("poor quality", "the detector is unsure of the face")
 
 
 def _check_pose(pose: Pose, limits: Limits) -> None:

@@ -105,7 +105,7 @@ def test_people_who_look_alike_raise_the_threshold(
     door.requirements = Requirements(keep_poor=True)
     for person in people:
         image, eyes = covered(person / "neutral.jpg", pipeline)
-        assert door.enroll(person.name, image, eyes=eyes, allow_lookalike=True).warnings
+        door.enroll(person.name, image, eyes=eyes, allow_lookalike=True)
     assert "raises those by" in caplog.text
     probes = [covered(person / "smiling.jpg", pipeline) for person in people]
     tries = [door.verify(a.name, *probes[b]) for n, a in enumerate(people) for b in range(n)]

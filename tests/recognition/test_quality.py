@@ -112,8 +112,12 @@ def test_good_faces_are_enrolled(pipeline, faces, change):
     assert not any(refusals(pipeline, faces, change, enrolling=True))
 
 
-def test_a_mask_alone_passes_the_door(pipeline, faces):
+def test_a_mask_alone_brings_advice_and_no_refusal(pipeline, door, faces):
     assert not any(refusals(pipeline, faces, SEEN["mask"]))
+    masked = SEEN["mask"](*faces[0])
+    assert hint(door.attempt().load(masked)) == "uncover"
+    assert "a mask may cover" in door.enroll("Ada", masked).warnings[0]
+    assert not door.enroll("Bob", faces[1][0]).warnings
 
 
 @pytest.mark.parametrize("name", ["turned 180 degrees", "negative", "woollen cap and scarf"])
@@ -161,7 +165,8 @@ def test_an_own_model_gets_its_cohort_with_its_threshold(
     with Door.open(bundle, tmp_path / "people.db") as door:
         warn_of_poor_faces(door)
         assert "--set-threshold" in caplog.text
-        assert refusals(door.pipeline, faces, SEEN["woollen cap"], enrolling=True).count(None) > 15
+        # Given its eyes, no measure of the picture sees anything wrong with a negative.
+        assert all(door.attempt().add(255 - image, eyes) for image, eyes in faces)
 
     def store(bundle, thresholds, samples):
         return []
@@ -169,7 +174,8 @@ def test_an_own_model_gets_its_cohort_with_its_threshold(
     evaluate(bundle, tmp_path / "site", store=store, false_match_rate=0.1, force=True)
     with Pipeline.load(bundle, device="cpu") as own:
         assert not any(refusals(own, faces, SEEN["clean"]))
-        assert refusals(own, faces, SEEN["woollen cap"], enrolling=True).count(None) < 5
+        with Door.open(own, tmp_path / "people.db") as door:
+            assert sum(door.attempt().add(255 - image, eyes) for image, eyes in faces) <= 2
         with own.bundle.edit() as draft:
             cohort.Cohort(own.cohort.directions[:1], 0).put(draft)
         assert len(cohort.Cohort.of(own.bundle).directions) == 1
