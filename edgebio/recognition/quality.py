@@ -73,7 +73,7 @@ ENROLMENT = Limits(
     lean=5.2,
     length=0.96,
 )
-"""A template serves for years, and a good one matches no stranger, however poor their picture."""
+"""A template serves for years, and poor strangers match a good one no more than good ones do."""
 
 
 def check_size(eyes: Eyes, min_eye_distance: float) -> None:
