@@ -164,6 +164,62 @@ def test_classical_correlation_ends_before_weights_and_keeps_raw_signals_in_fp32
     assert (launch.kernel, launch.inputs[0].dtype) == ("correlation.planes", "float32")
 
 
+class Written(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, q, k):
+        return self.function(q, k)
+
+
+def written(function, folder):
+    torch.manual_seed(0)
+    example = torch.rand(SHAPE), torch.rand(SHAPE)
+    torch.export.save(torch.export.export(Written(function), example), folder / "model.pt2")
+    return folder / "model.pt2"
+
+
+def phase(cross):
+    return cross / (cross.abs() + 1e-6)
+
+
+def test_two_streams_that_share_a_cross_spectrum_are_both_fused(tmp_path):
+    def both(q, k):
+        shared = phase(fft.fft(q).mH @ fft.fft(k))
+        return q @ fft.ifft(shared).real + k @ fft.ifft(shared.mH).real
+
+    bundle = export(written(both, tmp_path), tmp_path / "bundle")
+    assert [report.fused for report in attention_reports(bundle)] == [("fp32", "fp16")] * 2
+    assert kernels(plugin_graph(bundle, "fp32")) == ["poc.strided_attention"] * 2
+
+
+def test_a_magnitude_may_be_written_with_hypot(tmp_path):
+    def by_parts(q, k):
+        cross = fft.fft(q).mH @ fft.fft(k)
+        return q @ fft.ifft(cross / (torch.hypot(cross.real, cross.imag) + 1e-6)).real
+
+    assert len(found_in(load_foreign(written(by_parts, tmp_path))[0]).blocks) == 1
+
+
+def masked(q, k):
+    scores = fft.ifft(phase(fft.fft(q).mH @ fft.fft(k))).real
+    return q @ scores.masked_fill(torch.ones(16, 16).triu(1) > 0, -1e4).softmax(-1)
+
+
+def three_axes(q, k):
+    axes = 1, 2, 3
+    return fft.ifftn(phase(fft.fftn(q, dim=axes) * fft.fftn(k, dim=axes).conj()), dim=axes).real
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"), [(masked, "(Where) comes before"), (three_axes, "more than two axes")]
+)
+def test_a_near_miss_is_blamed_on_its_cause(function, cause, tmp_path):
+    (miss,) = found_in(load_foreign(written(function, tmp_path))[0]).near_misses
+    assert cause in miss.cause
+
+
 def test_a_bundles_own_graph_exports_again_as_any_other(cs_vit_bundle, tmp_path):
     """Its record of blocks is not trusted, and it has no transform left to find."""
     file = shutil.copy(cs_vit_bundle / "model.onnx", tmp_path)

@@ -205,7 +205,15 @@ class _Follower:
             if (formula := applied(function, formulas)).depth > _MAX_DEPTH:
                 raise _Lost
             result[chosen] = self._code(formula, points)
+        self._note_mask(node, flat, result)
         return result
+
+    def _note_mask(self, node: ir.Node, inputs: list[Array], result: Array) -> None:
+        """A mask splits the scores into several formulas, though only a later node fails on it."""
+        if len(self._used(result)) > 1:
+            for formula, *others in map(self._used, inputs):
+                if not others and formula.stage and formula.stage.holds_scores:
+                    formula.stage.lost_at = formula.stage.lost_at or node
 
     def _together(self, node: ir.Node, terms: list[Term]) -> tuple[list[Formula], Array]:
         """The terms as formulas of one stage, and their points in it."""

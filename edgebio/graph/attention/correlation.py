@@ -21,6 +21,7 @@ from edgebio.graph.attention.stages import (
 )
 
 _SHUFFLED = "the bins of the two spectra do not reach the inverse transform whole and in order"
+_MANY_AXES = "a transform runs along more than two axes"
 
 
 @dataclass(eq=False)
@@ -55,7 +56,7 @@ def two_dimensional(outer: Fourier, inner: Fourier) -> Fourier:
     signal, step = coordinates(inner.grid, outer.signals)[:2]
     gain = linear_gain(*outer.parts, of_real=False)
     if len(inner.periods) > 1:
-        raise Mismatch("a transform runs along more than two axes")
+        raise Mismatch(_MANY_AXES)
     if gain is None or outer.sign != inner.sign or inner.to_real or not same_along(step, 1):
         raise Mismatch("two transforms follow each other, and are not one in two dimensions")
     order = grouped(signal[:, 0], step[:, 0], inner.grid.shape[1])
@@ -102,6 +103,8 @@ def correlation(inverse: Fourier, product: Product, spectra: list[Fourier]) -> C
 def _signal_gain(spectrum: Fourier) -> float:
     """The factor from the plain transform of a `Tensor`'s value to this stage."""
     source = spectrum.inputs[0]
+    if isinstance(source, Fourier) and isinstance(source.inputs[0], Fourier):
+        raise Mismatch(_MANY_AXES)
     gain = linear_gain(*spectrum.parts, of_real=True)
     if not isinstance(source, Tensor) or gain is None or spectrum.to_real:
         raise Mismatch("a spectrum is not that of a real tensor")

@@ -27,10 +27,10 @@ def find_attention(model: onnx.ModelProto) -> onnx.ModelProto:
 
     parsed = with_shapes(model)
     matches, found, near_misses = Matches(canonical_stages(parsed.graph)), [], []
-    for product in matches.products:
+    for product, correlation in matches.candidates:
         assert product.node is not None
         try:
-            found.append(matches.block(product))
+            found.append(matches.block(product, correlation))
         except Mismatch as cause:
             near_misses.append(NearMiss(str(product.node.name), str(cause)))
     operands = [_operands(block, {other.result for other in found}) for block in found]

@@ -68,20 +68,20 @@ class Matches:
         ).apply_to_model(ir.Model(graph, ir_version=IR_VERSION))
 
     @property
-    def products(self) -> list[Product]:
-        """Each cross-spectrum, in the model's order."""
-        return [stage for stage in self._stages if type(stage) is Product]
+    def candidates(self) -> list[tuple[Product, Correlation | None]]:
+        """Each cross-spectrum in the model's order, once for each correlation that it feeds."""
+        correlations = [stage for stage in self._stages if isinstance(stage, Correlation)]
+        pairs: list[tuple[Product, Correlation | None]] = []
+        for stage in self._stages:
+            if type(stage) is Product:
+                pairs += [(stage, c) for c in correlations if c.product is stage] or [(stage, None)]
+        return pairs
 
-    def block(self, product: Product) -> Attention:
-        """The largest block that holds this product and all the uses of its scores."""
-        correlations = [
-            s for s in self._stages if isinstance(s, Correlation) and s.product is product
-        ]
-        blocks = [
-            s for s in self._stages if isinstance(s, Attention) and s.correlation in correlations
-        ]
-        for found in correlations:
-            for end in () if found.matrix else reversed(found.inverse.ends):
+    def block(self, product: Product, found: Correlation | None) -> Attention:
+        """The largest block that holds this correlation and all the uses of its scores."""
+        blocks = [s for s in self._stages if isinstance(s, Attention) and s.correlation is found]
+        if found and not found.matrix:
+            for end in reversed(found.inverse.ends):
                 try:
                     blocks.append(without_values(found, *end))
                 except Mismatch as cause:
@@ -92,7 +92,7 @@ class Matches:
                 return block
         if blocks:
             raise Mismatch("its scores are also used outside it")
-        raise Mismatch(self._causes.get(product) or self._last_step(product, bool(correlations)))
+        raise Mismatch(self._causes.get(product) or self._last_step(product, bool(found)))
 
     def _last_step(self, product: Product, correlated: bool) -> str:
         after: list[Stage] = [product]

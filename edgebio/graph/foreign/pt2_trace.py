@@ -121,4 +121,13 @@ def _fold(columns: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return folded if columns.ndim == 3 else folded[0]
 
 
-_WRITTEN_OUT: dict[Any, Function] = {aten.istft.default: _istft, aten.col2im.default: _fold}
+def _hypot(x: Tensor, y: Tensor) -> Tensor:
+    """The exporter has no such operator."""
+    return (x * x + y * y).sqrt()
+
+
+_WRITTEN_OUT: dict[Any, Function] = {
+    aten.istft.default: _istft,
+    aten.col2im.default: _fold,
+    aten.hypot.default: _hypot,
+}
