@@ -9,10 +9,11 @@ from edgebio.arrays import Array
 from edgebio.bundle.manifest import Manifest, model_id
 from edgebio.errors import InputError
 from edgebio.export.description import Description, RegionsDescription, read_embedder_description
-from edgebio.export.face_model import load_face_model, output_advice, weights_digest
+from edgebio.export.face_model import FaceModel, load_face_model, output_advice, weights_digest
 from edgebio.export.liveness import LivenessModel, add_liveness
 from edgebio.export.published import Published
 from edgebio.export.writer import face_bundle
+from edgebio.graph.session import open_session
 from edgebio.progress import log
 from edgebio.vision.detect import detector_file
 
@@ -37,8 +38,14 @@ def export_embedder(
 ) -> None:
     """Write the bundle for an `.onnx` or `.pt2`, whose input `face` describes."""
     description = read_embedder_description(face)
-    graph, face_input, cases = load_face_model(source, description, "embedding")
+    graph, face_input, cases = model = load_face_model(source, description, "embedding")
     _check_embeddings(source, description, np.concatenate([out["embedding"] for _, out in cases]))
+    if unread := _unread_regions(model):
+        log.warning(
+            "The embedding does not depend on %s. Is it only one stream's? %s",
+            " or ".join(unread),
+            output_advice(source, description),
+        )
     stored = weights_digest(source) + f"{description.layout} {description.output}".encode()
     if not face_input.scale:
         # These levels are set in the graph, so the face input does not tell of them.
@@ -69,6 +76,23 @@ def _check_embeddings(source: Path, description: Description, embeddings: Array)
             size,
             output_advice(source, description),
         )
+
+
+def _unread_regions(model: FaceModel) -> list[str]:
+    """Those of several that another person's crop can replace with no change to the embedding."""
+    if len(regions := model.face_input.regions) < 2:
+        return []
+    run, channels = open_session(model.graph.SerializeToString()), model.face_input.channels
+    own, other = (inputs["crops"] for inputs, _ in model.cases[:2])
+    unchanged, unread = run({"crops": own})["embedding"], []
+    for index, region in enumerate(regions):
+        mixed, planes = own.copy(), slice(index * channels, (index + 1) * channels)
+        mixed[:, planes] = other[:, planes]
+        same = np.array_equal(run({"crops": mixed})["embedding"], unchanged)
+        # A region beside the reference faces may look alike in both.
+        if same and not np.array_equal(mixed, own):
+            unread.append(region.name)
+    return unread
 
 
 def _are_probabilities(rows: Array) -> bool:

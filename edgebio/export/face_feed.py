@@ -1,5 +1,6 @@
 """How a face's crops become the inputs of a user's network: in NumPy, and as nodes of its graph."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -95,9 +96,17 @@ class FaceFeed:
                 f"{count} crop{'s' * (count > 1)}. It needs one input, or one for each region"
             )
         unnamed = (index for index, region in enumerate(regions) if region not in inputs)
-        return {
-            name: [regions.index(name) if name in regions else next(unnamed)] for name in inputs
+        chosen = {
+            name: regions.index(name) if name in regions else next(unnamed) for name in inputs
         }
+        for name, index in chosen.items():
+            meant = [region for region in regions if _mentions(name, region)]
+            if meant and regions[index] not in meant:
+                raise InputError(
+                    f"the model's input {name} would be given the region {regions[index]}, and "
+                    f"not {meant[0]}. List `regions` in the order of the inputs, or by their names"
+                )
+        return {name: [index] for name, index in chosen.items()}
 
     def _levels(self) -> tuple[Array, Array]:
         """What takes a grey crop in 0..1 to each channel's `(level - mean) / scale`."""
@@ -112,3 +121,12 @@ class FaceFeed:
 
     def _channels_first(self, shape: Sequence[int]) -> list[int]:
         return [shape[axis] for axis in np.argsort(self._order(len(shape)))]
+
+
+def _mentions(name: str, region: str) -> bool:
+    """Whether `name` holds the region's words, as `x_forehead` and `foreheadImage` do."""
+
+    def words(text: str) -> str:
+        return f" {' '.join(re.findall(r'[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+', text)).lower()} "
+
+    return not words(region).isspace() and words(region) in words(name)

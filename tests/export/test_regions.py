@@ -14,6 +14,7 @@ from edgebio import InputError, Pipeline, enhance
 from edgebio.arrays import unit
 from edgebio.evaluation.evaluate import evaluate
 from edgebio.export.description import read_embedder_description
+from edgebio.export.face_feed import FaceFeed
 from edgebio.export.face_model import load_face_model
 from edgebio.export.model import export
 from edgebio.export.training_crops import write_training_crops
@@ -171,6 +172,28 @@ def test_the_error_lists_the_candidates(files, file, settings, cause, tmp_path):
 def test_a_wrong_description_is_named(files, settings, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         export(files / "m.onnx", tmp_path / "bundle", face=described(tmp_path, settings))
+
+
+@pytest.mark.parametrize("names", [("x_periocular", "x_forehead"), ("eyes", "foreheadImage")])
+def test_an_input_named_after_one_region_is_not_given_another(names, tmp_path):
+    feed = FaceFeed(read_embedder_description(described(tmp_path, "")))
+    assert feed.shapes(dict.fromkeys(names[::-1], GREY))
+    with pytest.raises(InputError, match="would be given the region"):
+        feed.shapes(dict.fromkeys(names, GREY))
+
+
+@pytest.mark.parametrize(("output", "warns"), [("features", True), ("add", False)])
+def test_an_embedding_of_one_stream_is_pointed_out(output, warns, tmp_path, caplog):
+    class Siamese(Classifier):
+        def forward(self, forehead, periocular):
+            first, second = (self.features(x.flatten(1)) for x in (forehead, periocular))
+            return self.rest(first + second)
+
+    model, example = Siamese(HEIGHT * WIDTH).eval(), (torch.zeros(GREY), torch.zeros(GREY))
+    torch.export.save(torch.export.export(model, example), tmp_path / "m.pt2")
+    face = described(tmp_path, f'enhance = true\noutput = "{output}"')
+    export(tmp_path / "m.pt2", tmp_path / "bundle", face=face)
+    assert ("does not depend on forehead." in caplog.text) == warns
 
 
 def test_levels_that_only_the_graph_knows_are_part_of_the_id(files, tmp_path):
