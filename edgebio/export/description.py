@@ -178,6 +178,7 @@ class _RegionSettings(Record, frozen=True, forbid_unknown_fields=False):
 
     regions: Any = None
     enhance: Any = None
+    stretch: Any = None
 
 
 D = TypeVar("D", bound=Record)

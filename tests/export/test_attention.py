@@ -17,6 +17,7 @@ from edgebio.bundle.selftest import TOLERANCE, relative_error
 from edgebio.calibration.calibrate import calibrate
 from edgebio.cli.export import app as export_command
 from edgebio.cli.inspect import app as inspect_command
+from edgebio.errors import InputError
 from edgebio.export.model import export
 from edgebio.graph.attention import find
 from edgebio.graph.attention.blocks import found_in
@@ -248,3 +249,15 @@ def test_a_face_model_keeps_its_blocks_through_its_new_interface(tmp_path):
         assert len(set(kernel.input[:3])) == 1 and "Split" not in {
             n.op_type for n in graph.graph.node
         }
+
+
+def test_a_phase_that_rounding_decides_is_named(tmp_path):
+    class Centred(torch.nn.Module):
+        def forward(self, x):
+            spectrum = torch.fft.fft(x - x.mean(-1, keepdim=True))
+            return x @ torch.fft.ifft(torch.sgn(spectrum.mH @ spectrum)).real
+
+    program = torch.export.export(Centred(), (torch.rand(1, 8, 12),))
+    torch.export.save(program, tmp_path / "model.pt2")
+    with pytest.raises(InputError, match="phase of a bin that is zero at"):
+        export(tmp_path / "model.pt2", tmp_path / "bundle")

@@ -71,12 +71,18 @@ def load_foreign(
     with refusing(f"{source} does not run", "Check --shape and --samples"):
         run = open_original()
         cases = [(_as_float32(feed), _as_float32(run(feed))) for feed in feeds]
-        if found_in(model).blocks:
+        if blocks := found_in(model).blocks:
             typical = some_samples(samples, inputs, _JUDGED_SAMPLES) if samples else []
             real = [(_as_float32(feed), _as_float32(run(feed))) for feed in typical]
             if plain := _more_faithful(given, found_in(model), converted, [*cases, *real]):
                 model, converted = plain, open_session(plain.SerializeToString())
     _resolve_outputs(model, cases)
+    if blocks and not all(_holds(converted, case) for case in cases):
+        raise InputError(
+            f"rounding decides the result of {source}, most likely by the phase of a bin that is "
+            f"zero at {blocks[0].name}, as after a LayerNorm along the transform's axis. Give q "
+            "and k a bias, or the phase a larger epsilon"
+        )
     if _takes_angles(model):
         probes = seeded_inputs(inputs, samples, probe_count(inputs))
         with refusing(f"{source} does not run", "Check --shape and --samples"):
@@ -91,19 +97,19 @@ def _more_faithful(
 
     A case that both fail has a phase that rounding decides, and says nothing about either.
     """
-
-    def holds(run: Inference, case: Case) -> bool:
-        return relative_error(run(case[0]), case[1]) <= TOLERANCE["fp32"]
-
-    if not (failed := [case for case in cases if not holds(rewritten, case)]):
+    if not (failed := [case for case in cases if not _holds(rewritten, case)]):
         return None
     plain = prepare(given, attention=False)
     run = open_session(plain.SerializeToString())
-    if not any(holds(run, case) for case in failed):
+    if not any(_holds(run, case) for case in failed):
         return None
     cause = "with its attention rewritten, the model does not give the original's outputs"
     undone = (NearMiss(block.name, cause) for block in found.blocks)
     return set_found(plain, Found((), (*undone, *found.near_misses)))
+
+
+def _holds(run: Inference, case: Case) -> bool:
+    return relative_error(run(case[0]), case[1]) <= TOLERANCE["fp32"]
 
 
 def _takes_angles(model: onnx.ModelProto) -> bool:
