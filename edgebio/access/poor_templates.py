@@ -3,6 +3,8 @@
 import numpy as np
 
 from edgebio.access.door import Door
+from edgebio.gallery.database import DamageError
+from edgebio.gallery.index import TemplateIndex
 from edgebio.progress import log
 from edgebio.recognition.quality import ENROLMENT
 
@@ -16,10 +18,12 @@ def poor_templates(door: Door) -> dict[str, str]:
     """
     if not (cohort := door.pipeline.cohort):
         return {}
+    # A door that only verifies keeps no templates in memory, so its own index stays empty.
+    index = TemplateIndex(door.index.model, door.pipeline.dimensions)
     with door.gallery.read() as records:
-        leans = cohort.leans(door.index.templates(records))
+        leans = cohort.leans(index.templates(records))
         rows = np.flatnonzero(leans.max(axis=1) > ENROLMENT.lean)
-        people = {row: records.at(door.index.numbers[row]) for row in rows}
+        people = {row: records.at(index.numbers[row]) for row in rows}
     return {
         person.name: cohort.directions[leans[row].argmax()].name
         for row, person in people.items()
@@ -37,7 +41,12 @@ def warn_of_poor_faces(door: Door) -> None:
             bundle.root,
             bundle.quoted,
         )
-    if poor := [f"{name} ({look})" for name, look in poor_templates(door).items()]:
+    try:
+        poor = [f"{name} ({look})" for name, look in poor_templates(door).items()]
+    except DamageError as error:  # One damaged record does not shut the others out.
+        log.warning("%s", error)
+        return
+    if poor:
         more = f" and {len(poor) - _NAMED:,} more" if len(poor) > _NAMED else ""
         log.warning(
             "These seem enrolled from poor pictures, which strangers may match: %s%s. "

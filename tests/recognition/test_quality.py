@@ -21,6 +21,7 @@ from edgebio.recognition.acquire import Requirements
 from edgebio.recognition.quality import DOOR, ENROLMENT, check_picture
 from edgebio.vision import degrade
 from edgebio.vision.view import View
+from tests.gallery.kit import flip_a_bit
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +149,9 @@ def test_templates_from_poor_faces_are_named(door, faces, caplog):
     assert "Bob (" in caplog.text
     door.enroll("Bob", faces[1][0], replace=True)
     assert not poor_templates(door)
+    flip_a_bit(door.gallery.path, "Bob")
+    warn_of_poor_faces(door)
+    assert "damaged" in caplog.text and door.verify("Ada", faces[0][0])
 
 
 def test_an_own_model_gets_its_cohort_with_its_threshold(
