@@ -88,8 +88,8 @@ def test_a_door_decides_on_cuda_frames_and_never_downloads_one(rig, speakers, tm
         found = door.verify("Ada", frames[:3])
         assert found and found.score == pytest.approx(expected.score, abs=0.01)
         assert door.verify("Ada", frames[3]).reason == "no match"
-    # Four frames would be 1.2 MB.
-    assert not rig.driver or rig.driver.downloaded < 4 * 45_000
+    # Four frames would be 1.2 MB. Thumbnails and the pupils' patches come down.
+    assert not rig.driver or rig.driver.downloaded < 4 * 50_000
 
 
 @pytest.mark.parametrize("moving", [True, False])
