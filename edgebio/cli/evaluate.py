@@ -56,7 +56,7 @@ def evaluate(
         bool, typer.Option("--pictures", help="Show people's crops beside the report's weights.")
     ] = False,
     keep_poor: Annotated[
-        bool, typer.Option("--keep-poor", help="Let dark, small and blurred frames through.")
+        bool, typer.Option("--keep-poor", help="Let poor faces through, such as dark or blurred.")
     ] = False,
     splits: Annotated[int, typer.Option(min=2, max=100, help="Random subsets of the people.")] = 10,
     seed: Annotated[int, typer.Option(min=0)] = 0,

@@ -313,7 +313,7 @@ def _cautions(
         f"{repeated:,} samples are exact copies of others, which distorts the figures.": repeated,
         f"{halved:,} people have one clip and no still. Its first frame was compared with its "
         "second half, which is optimistic.": halved,
-        "Dark, small and blurred frames were let through; the door refuses them.": keep_poor,
+        "Poor faces were let through; the door refuses them.": keep_poor,
     }
     notes = [text for text, applies in cautions.items() if applies]
     for kind, protocol in protocols.items():
