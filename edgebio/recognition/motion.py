@@ -12,6 +12,9 @@ _CODEC_NOISE, _CODEC_NOISE_BY_CONTRAST = 2.5, 0.02
 """Compressing one picture again changes a face's thumbnail by less than these many levels of 255,
 plus this share of its range."""
 
+_OVERLAY_ROWS = _PATCH // 4
+"""A clock or a caption changes at most this many rows of the thumbnail. A head changes most."""
+
 
 class FacePatch:
     """The part of a frame in which a face was first seen, averaged so that noise cancels out."""
@@ -29,7 +32,8 @@ class FacePatch:
         noise = _CODEC_NOISE + _CODEC_NOISE_BY_CONTRAST * np.ptp(self._first)
         if frame.whole != self._whole:
             return True
-        return bool(np.abs(self._read(frame) - self._first).max() > noise)
+        changed = np.abs(self._read(frame) - self._first) > noise
+        return int(changed.any(axis=1).sum()) > _OVERLAY_ROWS
 
     def _read(self, frame: Frame) -> Array:
         with self._pipeline.view(frame) as view:

@@ -46,7 +46,7 @@ def test_a_share_of_the_composed_video(pipeline, speakers, tmp_path):
 
 
 def test_each_of_two_who_alternate_gets_a_decision(watched, speakers):
-    ada, bob, nobody = speakers[0][:8], speakers[1][:8], [speakers[0][0] * 0] * 6
+    ada, bob, nobody = speakers[0][8:16], speakers[1][:8], [speakers[0][0] * 0] * 6
     frames = ada + bob + bob[::-1] + ada + nobody + ada
     assert outcomes(watch(watched, frames)) == ["Ada", "Bob", "Ada", "Ada"]
 
@@ -98,7 +98,7 @@ def test_the_last_try_waits_for_a_change_of_look(door, footage, monkeypatch):
 
 def test_whoever_gives_no_usable_frame_is_told_why_once(watched, speakers):
     both = [np.hstack(pair) for pair in zip(speakers[0], speakers[1], strict=True)]
-    assert outcomes(watch(watched, both[:12] + speakers[0][:8], 2.5)) == ["several faces", "Ada"]
+    assert outcomes(watch(watched, both[:12] + speakers[0][12:20], 2.5)) == ["several faces", "Ada"]
 
 
 def test_a_picture_that_is_only_compressed_anew_admits_nobody(watched, speakers):
@@ -106,6 +106,15 @@ def test_a_picture_that_is_only_compressed_anew_admits_nobody(watched, speakers)
         return cv2.imdecode(cv2.imencode(".jpg", speakers[0][0], [1, quality])[1], 1)
 
     assert outcomes(watch(watched, map(compressed, range(75, 99, 2)), 5)) == ["no camera"]
+
+
+@pytest.mark.parametrize("height", [130, 170, 230])
+def test_a_clock_that_runs_over_a_frozen_face_admits_nobody(watched, speakers, height):
+    frames = [
+        cv2.putText(speakers[0][0].copy(), f"12:{second:02}", (135, height), 0, 0.6, (255,) * 3, 2)
+        for second in range(12)
+    ]
+    assert outcomes(watch(watched, frames, 5)) == ["no camera"]
 
 
 def test_only_faces_in_the_region_count(watched, pipeline, speakers):
