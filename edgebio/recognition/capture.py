@@ -6,7 +6,7 @@ the frames before it.
 
 One rule tells sources apart. A file is a *recording*, which may go on after its person has left.
 All other frames are *live*: they end at the moment of the decision, so a lost face voids the
-frames before it too.
+frames before it too, as does a run of poor frames, which may show anyone.
 """
 
 from collections import Counter, deque
@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 CLIP_FRAMES = 32
 
+POOR_RUN = 5
+"""More frames than a blink or a jolt spoils."""
+
 
 def thinned(frames: Sequence[T]) -> list[T]:
     """Those that are read of a whole clip in memory. A `Sample` thins itself as it decodes."""
@@ -37,14 +40,18 @@ class Capture(Generic[T]):
         self.kept: deque[T] = deque(maxlen=size)
         self.failures: list[AcquisitionError] = []
         """One for each frame of the last recording that does not count."""
+        self._poor_in_a_row = 0
 
     def add(
         self, observation: Observation, keep: Callable[[Observation], T], *, live: bool
     ) -> None:
         """Take the next frame's observation. `keep` is called only if it is usable."""
-        if not (failure := observation.failure):
+        failure = observation.failure
+        self._poor_in_a_row = self._poor_in_a_row + 1 if failure else 0
+        lost = observation.face is None or self._poor_in_a_row >= POOR_RUN
+        if not failure:
             self.kept.append(keep(observation))
-        elif failure.failure == "several faces" or (live and observation.face is None):
+        elif failure.failure == "several faces" or (live and lost):
             self.kept.clear()
 
     def read(

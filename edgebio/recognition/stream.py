@@ -56,7 +56,7 @@ class Stream:
     def push(self, frame: Any, eyes: Eyes | None = None) -> Eyes:
         """Add a live frame and return its eye points, or raise `AcquisitionError`.
 
-        A lost face or a second one empties the window. A poor frame is only left out.
+        A lost face, a second one, or a run of poor frames empties the window.
         """
         return self.add(frame, eyes).eyes
 

@@ -96,6 +96,8 @@ def evaluated(site, path):
 @settings(max_examples=12)
 @given(SCRIPTS)
 @example([("Ada", 5), ("gap", 1)])
+@example([("Ada", 5), ("grey", 4)])
+@example([("Ada", 5), ("grey", 5)])
 @example([("Ada", 6), ("stranger", 1)])
 @example([("stranger", 6), ("gap", 2), ("Ada", 6)])
 @example([("stranger", 20), ("Ada", 30)])
@@ -110,9 +112,10 @@ def test_one_result_from_every_interface(site, script):
         assert (Status(answer.status).words, answer.detail) == (live.reason, live.detail)
         assert not live or answer.score == pytest.approx(live.score)
 
-    # Live frames count from the last gap, and must end with their person.
-    gaps = [index for index, (who, _) in enumerate(script) if who == "gap"]
-    since = site.play(script[gaps[-1] + 1 :]) if gaps else frames
+    # Live frames count from the last gap or run of poor frames, and must end with their person.
+    each = [who for who, length in script for _ in range(length)]
+    gaps = [n for n, who in enumerate(each) if who == "gap" or each[: n + 1][-5:] == ["grey"] * 5]
+    since = frames[gaps[-1] + 1 :] if gaps else frames
     if not since:
         assert not live and live.score is None
     elif "last frames do not match" in live.detail:
@@ -123,7 +126,7 @@ def test_one_result_from_every_interface(site, script):
 
 
 @pytest.mark.parametrize(
-    "script", [[("Ada", 8)], [("stranger", 8)], [("stranger", 3), ("gap", 1), ("Ada", 8)]]
+    "script", [[("Ada", 12)], [("stranger", 8)], [("stranger", 3), ("gap", 1), ("Ada", 12)]]
 )
 def test_arrivals_decide_as_a_list_of_the_frames_so_far_does(site, script):
     arrivals, frames = Arrivals(site.door), site.play(script)
@@ -163,6 +166,11 @@ def test_a_card_holder_in_the_background_opens_no_door(site, speakers):
     assert site.door.verify(CARD, frame).reason == "too small"
     assert site.client.ask(VERIFY, (frame, None), card=CARD).name == ""
     assert site.door.verify(CARD, site.door.attempt(liveness=False).load(frame)), "it is Ada"
+
+
+def test_a_stranger_with_a_poor_face_does_not_enter_on_the_frames_before(site, speakers):
+    burnt = [cv2.convertScaleAbs(frame, alpha=2.2) for frame in speakers[3][:8]]
+    assert site.door.verify(CARD, speakers[0][:5] + burnt).reason == "too bright"
 
 
 def test_darkness_has_its_own_reason(site, speakers):

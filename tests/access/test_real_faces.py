@@ -174,4 +174,5 @@ def test_a_long_clip_is_thinned_and_decided_on_its_last_person(pipeline, speaker
         assert len(attempt) == 16 and door.verify("Ada", attempt)
         assert not door.verify("Ada", ada + ada[::-1] + stranger[:5])
         eyes = pipeline.locate(ada[0])
-        assert len(door.attempt().load(ada[:6] + dark, eyes)) == 6
+        assert len(door.attempt().load(ada[:6] + dark[:4], eyes)) == 6
+        assert door.verify("Ada", ada[:6] + dark, eyes).reason == "too dark"
