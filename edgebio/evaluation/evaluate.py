@@ -36,6 +36,7 @@ from edgebio.hardware.gpu import find_gpu
 from edgebio.media.samples import Sample, list_people
 from edgebio.recognition.matcher import Matcher
 from edgebio.recognition.pipeline import Pipeline
+from edgebio.recognition.thresholds import largest_raise
 from edgebio.runtime.select import DeviceName
 
 _NOTHING_TO_COMPARE = (
@@ -213,16 +214,23 @@ def _check_still_admits(before: Matcher, after: Matcher, embedded: Sequence[Embe
         _accepted(stills, video_to_still(tracked(embedded, each.same_person_threshold)), each)
         for each in (before, after)
     )
-    for kind, share in then.items():
-        if now[kind] < (1 - MOST_REFUSED) * share:
-            closest = closest_pairs(still_to_still(embedded))[0].names
-            raise CheckError(
-                f"the threshold that this data calls for, {after.still.verify.threshold:.4f}, "
-                f"accepts {now[kind]:.0%} of genuine tries where today's accepts {share:.0%}, so "
-                f"nothing was stored. Look for a misfiled picture of {' or '.join(closest)}. "
-                "To store it anyway, use --force"
-            )
-    if after.still.verify.threshold > before.still.verify.threshold and not any(then.values()):
+    old, new = before.still.verify.threshold, after.still.verify.threshold
+    faults = [
+        f"accepts {now[kind]:.0%} of genuine tries where today's accepts {share:.0%}"
+        for kind, share in then.items()
+        if now[kind] < (1 - MOST_REFUSED) * share
+    ]
+    # Pictures from one sitting reach a threshold that nobody reaches on another day.
+    if new - old > largest_raise(before.still):
+        faults.append(f"is far above today's {old:.4f}")
+    if faults:
+        closest = closest_pairs(still_to_still(embedded))[0].names
+        raise CheckError(
+            f"the threshold that this data calls for, {new:.4f}, {faults[0]}, so nothing was "
+            f"stored. Look for a misfiled picture of {' or '.join(closest)}. "
+            "To store it anyway, use --force"
+        )
+    if new > old and not any(then.values()):
         raise CheckError(
             "no genuine try in DATA passes, so nothing shows that anyone would reach a higher "
             "threshold. Check that each folder shows one person, or use --force"

@@ -14,8 +14,10 @@ _LEAST_PAIRS = 10
 _CLEAR_EXCESS = 2
 """Times the promised rate. Two templates are both averages, and so score above a picture."""
 
-_MOST_ROOM = 1 / 3
-"""The share of the way from the threshold to a perfect score that a raise may take."""
+
+def largest_raise(stored: Threshold) -> float:
+    """A third of the way to a perfect score. Data that calls for more has a mistake in it."""
+    return (1 - stored.verify.threshold) / 3
 
 
 def in_force(stored: Thresholds, raised_by: float) -> Thresholds:
@@ -30,7 +32,7 @@ def site_raise(stored: Threshold, templates: Floats) -> float:
     The rate that `verify` promises is too low to see among a site's people. So the scores are
     compared with the curve where many pairs show, and the whole curve is taken to have moved.
     """
-    most = _MOST_ROOM * (1 - stored.verify.threshold)
+    most = largest_raise(stored)
     templates = templates[_distinct(templates, stored.verify.threshold + most)]
     if len(templates) < 2:
         return 0.0

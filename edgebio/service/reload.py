@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 
+from msgspec.structs import astuple
+
 from edgebio.access.door import Door
+from edgebio.bundle.thresholds import Threshold
 from edgebio.errors import EdgebioError, InputError
 from edgebio.gallery.audit import LogEntry
 from edgebio.progress import log
@@ -46,18 +49,31 @@ class CurrentDoor:
 def require_no_looser(old: Door, new: Door) -> None:
     """A fresh export may lack what the serving bundle was given, and nobody would see that."""
     then, now = old.pipeline, new.pipeline
-    before, after = then.matcher.still.verify, now.matcher.still.verify
+    before, after = (astuple(each.matcher.thresholds) for each in (then, now))
+    old_rate, new_rate = (
+        max(kind.verify.false_match_rate for kind in each if kind) for each in (before, after)
+    )
     same_model, checked = old.index.model == new.index.model, old.liveness is not False
     looser = {
         "has no liveness network": checked and then.liveness and not now.liveness,
         "has a lower liveness threshold": (
             checked and same_model and now.liveness.threshold < then.liveness.threshold
         ),
-        "has a higher false match rate": after.false_match_rate > before.false_match_rate,
-        "has a lower threshold": same_model and after.threshold < before.threshold,
+        "has a higher false match rate": new_rate > old_rate,
+        "has a lower threshold": same_model and any(map(_is_lower, before, after)),
     }
     if cause := next((cause for cause, applies in looser.items() if applies), None):
         raise InputError(f"the new bundle {cause}. If that is meant, restart the service")
+
+
+def _is_lower(before: Threshold | None, after: Threshold | None) -> bool:
+    """For `verify`, or for a search at any rate."""
+    if not (before and after):
+        return False
+    searched = ((after.for_rate(p.false_match_rate), p.threshold) for p in before.curve)
+    return after.verify.threshold < before.verify.threshold or any(
+        new is not None and old > before.verify.threshold and new < old for new, old in searched
+    )
 
 
 class Reloader:

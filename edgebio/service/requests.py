@@ -94,7 +94,7 @@ class Service:
         with self.doors.lease() as old:
             require_no_looser(old, new)
             before, after = (self._check(door, Monitor())[1] for door in (old, new))
-        if before is None and after is not None:
+        if after is not None and (before is None or after.reason != before.reason):
             raise InputError(f"it would admit nobody ({after.reason}): {after.detail}")
         self.loop.call(lambda: setattr(self.loop, "check", check))
         self.doors.replace(new)

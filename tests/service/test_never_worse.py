@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import cv2
@@ -23,9 +24,9 @@ from edgebio.gallery import admin
 from edgebio.gallery.sync import sync
 from edgebio.service.loop import InferenceLoop
 from edgebio.service.protocol import Status
-from edgebio.service.reload import CurrentDoor
+from edgebio.service.reload import CurrentDoor, require_no_looser
 from edgebio.service.requests import Service
-from tests.access.kit import calibration, remember_networks, set_thresholds
+from tests.access.kit import CARD, calibration, remember_networks, set_thresholds
 
 PEOPLE = 16
 
@@ -184,6 +185,49 @@ def test_a_threshold_that_shuts_people_out_is_not_stored(world, bundle):
         set_liveness(bundle, world, "perfect attacks")
     assert (bundle / MANIFEST).read_bytes() == before
     assert set_liveness(bundle, world, "perfect attacks", force=True).liveness.bpcer > 0.5
+
+
+def test_a_threshold_that_only_one_sitting_reaches_is_not_stored(
+    bundle, speakers, shared_data, tmp_path
+):
+    """Frames of one clip match each other far better than a person does on another day."""
+    for number, clip in enumerate(speakers):
+        (folder := tmp_path / str(number)).mkdir()
+        for index in range(3):
+            cv2.imwrite(str(folder / f"{index}.png"), clip[index])
+    for name, file in zip("ab", sorted(shared_data.glob("orl/s01/*")), strict=False):
+        (tmp_path / name).mkdir()
+        shutil.copy(file, tmp_path / name)
+    with pytest.raises(CheckError, match=r"far above today's.*picture of a or b"):
+        set_threshold(bundle, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("still", "video", "cause"),
+    [
+        ([(0.55, 1e-3), (0.58, 1e-7)], None, "lower threshold"),
+        ([(0.55, 1e-3)], [(0.5, 1e-3)], "lower threshold"),
+        ([(0.55, 1e-3)], [(0.7, 1e-2)], "higher false match rate"),
+    ],
+)
+def test_a_reload_loosens_neither_a_search_nor_a_clip(bundle, tmp_path, still, video, cause):
+    set_thresholds(bundle)
+    with Door.open(bundle, tmp_path / "g.db") as old:
+        set_thresholds(bundle, calibration(*still), video and calibration(*video))
+        with Door.open(bundle, tmp_path / "g.db") as new, pytest.raises(InputError, match=cause):
+            require_no_looser(old, new)
+
+
+def test_a_passing_fault_lets_in_no_bundle_that_would_admit_nobody(bundle, speakers, tmp_path):
+    old = Door.open(bundle, tmp_path / "g.db")
+    old.enroll("Ada", speakers[0][:5], card=CARD)
+    offline = SimpleNamespace(online=False)
+    service = Service(CurrentDoor(old), InferenceLoop(old.pipeline), face_only=True, panel=offline)
+    threading.Thread(target=service.loop.run, daemon=True).start()
+    strict = Door.open(bundle, tmp_path / "g.db", policy=Policy(false_positive_rate=1e-6))
+    with old, strict, pytest.raises(InputError, match=r"admit nobody \(gallery too large"):
+        service.replace_door(strict)
+    service.loop.stop()
 
 
 def test_pictures_of_one_person_under_many_names_raise_nothing(world, bundle, speakers, tmp_path):
