@@ -30,6 +30,11 @@ class Threshold(Record, frozen=True):
     def points(self) -> tuple[OperatingPoint, ...]:
         return self.verify, *self.curve
 
+    @property
+    def deployed(self) -> set[float]:
+        """The scores at which a door may decide: for `verify`, and above that for a search."""
+        return {p.threshold for p in self.points if p.threshold >= self.verify.threshold}
+
     def raised(self, by: float) -> "Threshold":
         """The same rates, each at a higher score."""
         if not by:
@@ -54,3 +59,8 @@ class Thresholds(Record, frozen=True):
 
     still: Threshold | None = None
     video: Threshold | None = None
+
+    @property
+    def deployed(self) -> list[set[float] | None]:
+        """See `Threshold.deployed`."""
+        return [each.deployed if each else None for each in (self.still, self.video)]

@@ -24,9 +24,10 @@ def store_thresholds(
     bundle: Bundle, thresholds: Thresholds, samples: Sequence[Sample]
 ) -> list[str]:
     """Replace both thresholds, and with them whatever they make fail. Returns what to note."""
+    moved = thresholds.deployed != bundle.manifest.thresholds.deployed
     with bundle.edit() as draft:
         draft.update(thresholds=thresholds)
-        return revalidate(draft, samples)
+        return revalidate(draft, samples) if moved else []
 
 
 def revalidate(draft: Draft, samples: Sequence[Sample]) -> list[str]:

@@ -97,3 +97,12 @@ def test_a_threshold_from_a_small_set_keeps_fp16_and_not_int8(calibrated, people
     assert not any(gate.passed for gate in bundle.manifest.gates.values())
     assert ["undecided" in note for note in notes] == [True, True]
     assert ["withdrawn" in note for note in notes] == [False, True]
+
+
+def test_thresholds_that_stay_keep_their_gates(calibrated, people, tmp_path):
+    bundle = Bundle.open(shutil.copytree(calibrated, tmp_path / "bundle"))
+    with bundle.edit() as draft:
+        draft.update(thresholds=Thresholds(threshold((0.5, 0.01))))
+    same = Thresholds(threshold((0.5, 0.01), (0.4, 0.1)))
+    assert store_thresholds(bundle, same, list_samples(people)[:3]) == []
+    assert bundle.manifest.thresholds == same and bundle.manifest.gates["int8"].passed
