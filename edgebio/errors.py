@@ -62,6 +62,9 @@ class AcquisitionError(EdgebioError):
         return f"{self.failure}: {self.detail}" if self.detail else self.failure
 
 
+OUT_OF_MEMORY = "this machine ran out of memory. Close other programs, and try again"
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Each native library says so in its own words, under a type of its own."""
     words = (

@@ -10,7 +10,13 @@ import numpy as np
 
 from edgebio.access.decision import DeniedError
 from edgebio.arrays import Floats
-from edgebio.errors import AcquisitionError, EdgebioError, InputError
+from edgebio.errors import (
+    OUT_OF_MEMORY,
+    AcquisitionError,
+    EdgebioError,
+    InputError,
+    is_out_of_memory,
+)
 from edgebio.media.samples import Sample, open_sample
 from edgebio.recognition.acquire import Requirements
 from edgebio.recognition.capture import CLIP_FRAMES, thinned
@@ -148,6 +154,8 @@ class Attempt:
 
 def model_fault(error: Exception) -> DeniedError:
     """Runtimes raise types of their own, whose messages may quote tensors: give only the type."""
+    if is_out_of_memory(error):
+        return DeniedError("model fault", OUT_OF_MEMORY)
     return DeniedError(
         "model fault", error if isinstance(error, EdgebioError) else type(error).__name__
     )

@@ -24,7 +24,7 @@ from edgebio.cli import (
     train,
 )
 from edgebio.cli.output import PrintableFormatter, printable
-from edgebio.errors import EdgebioError, InputError, MissingError, is_out_of_memory
+from edgebio.errors import OUT_OF_MEMORY, EdgebioError, InputError, MissingError, is_out_of_memory
 
 _EXTRAS = {
     "torch": "all",
@@ -109,7 +109,7 @@ def _explain(error: Exception) -> EdgebioError:
     if isinstance(error, EdgebioError):
         return error
     if is_out_of_memory(error):
-        return MissingError("this machine ran out of memory. Close other programs, and try again")
+        return MissingError(OUT_OF_MEMORY)
     if isinstance(error, OSError):
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -10,6 +10,7 @@ import typer
 from edgebio.cli import gallery as gallery_commands
 from edgebio.cli.gallery import GalleryOption, KeyOption
 from edgebio.cli.output import JsonFlag, print_json, printable
+from edgebio.errors import OUT_OF_MEMORY, MissingError
 
 if TYPE_CHECKING:
     from edgebio.access.decision import Decision
@@ -167,4 +168,6 @@ def _show(decision: "Decision", as_json: bool) -> None:
         line = f"accepted: {decision.subject}" if decision else f"denied: {decision.reason}"
         score = "" if decision.score is None else f" (score {decision.score:.3f})"
         typer.echo(printable(line + score + (f": {decision.detail}" if decision.detail else "")))
+    if decision.detail == OUT_OF_MEMORY:
+        raise MissingError(OUT_OF_MEMORY)
     raise typer.Exit(0 if decision else 1)

@@ -104,10 +104,15 @@ def test_the_version_is_the_projects(cli):
 
 @pytest.mark.parametrize(
     "work",
-    ["numpy.empty(1 << 50, 'u1')", "cv2.resize(numpy.ones((1, 1)), (1 << 22, 1 << 22))"],
+    [
+        "numpy.empty(1 << 50, 'u1')",
+        "cv2.resize(numpy.ones((1, 1)), (1 << 22, 1 << 22))",
+        "attempt.model_fault(ImportError('failed to map segment from shared object')).decision",
+    ],
 )
 def test_running_out_of_memory_is_no_rejection(work):
-    program = f"import cv2, numpy, edgebio.access.one_shot as o; o.decide_once = lambda *a: {work}"
+    imports = "import cv2, numpy; from edgebio.access import attempt, one_shot"
+    program = f"{imports}; one_shot.decide_once = lambda *a: {work}"
     command = "verify", "b", "Ada", "a.png", "--gallery", "g.db"
     done = subprocess.run(
         [sys.executable, "-c", f"{program}\nfrom edgebio.cli import main; main()", *command],
