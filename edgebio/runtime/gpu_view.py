@@ -50,9 +50,10 @@ class GpuView(View):
 
     def _find_faces(self, part: Part) -> list[Array]:
         if self._jobs and self._jobs.detector:
-            height, width = (side.stop - side.start for side in part)
-            if (height, width) not in self._jobs.tested_sizes:
-                self_test_size(self._device, self._jobs, height, width)
+            # Not the part's size, which is new at nearly every step of a person who walks up.
+            size = self.frame.height, self.frame.width
+            if size not in self._jobs.tested_sizes:
+                self_test_size(self._device, self._jobs, *size)
             return self._jobs.faces(self.frame, part)
         return super()._find_faces(part)
 

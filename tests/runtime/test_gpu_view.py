@@ -114,7 +114,8 @@ def test_a_kernel_that_is_wrong_at_one_frame_size_fails_there_each_time(rig, spe
     for _ in range(2):
         with pytest.raises(CheckError, match=r"self-test failed.* a frame of 320x244"):
             rig.gpu.locate(speakers[0][0][:244, :320])
-    with rig.gpu.view(Frame.of(speakers[0][0])) as view, pytest.raises(CheckError, match="300x200"):
+    frame = Frame.of(speakers[0][0][:250, :330])
+    with rig.gpu.view(frame) as view, pytest.raises(CheckError, match="330x250"):
         view.detect((slice(0, 200), slice(0, 300)))
 
 
