@@ -32,7 +32,7 @@ MOST_FACES = 127
 PUPIL_CHANNELS = 32
 """What the pupil network's layers are padded to, and its first one to half of."""
 
-_SHRINK_PIXELS = 2048
+_SHRINK_PIXELS = 1024
 _INEXACT_SHRINK = "detect.shrink"
 """The kernel in bundles of release 0.2.0. It divides approximately, and so may start an output
 pixel in the source pixel before its own. One more tap then reaches all that it covers."""
