@@ -29,10 +29,10 @@ _PROGRAMS = 16
 
 @dataclass(frozen=True)
 class Correlation:
-    """`scale * ifft(phase(gain * fft(q) * conj(fft(k)))).real`, over the last one or two axes.
+    """`scale * ifft(phase(fft(q) * conj(fft(k)))).real`, over the last one or two axes.
 
-    `q` and `k` are real, and `fft` and `ifft` have NumPy's default scaling. Another `norm` is a
-    `gain` and a `scale`. For `conj(fft(q)) * fft(k)`, exchange `q` and `k`.
+    `q` and `k` are real, and `fft` and `ifft` have NumPy's default scaling. Another `norm` is
+    another `epsilon` and `scale`. For `conj(fft(q)) * fft(k)`, exchange `q` and `k`.
     """
 
     signal: Buffer
@@ -40,8 +40,6 @@ class Correlation:
     axes: int = 1
     form: PhaseForm = PhaseForm.ROOT
     epsilon: float = 0.0
-    gain: float = 1.0
-    """Above zero. It matters only beside `epsilon`."""
     scale: float = 1.0
     absolute: bool = False
     """`abs` in place of `.real`, before the `scale`."""
@@ -49,8 +47,8 @@ class Correlation:
     """Multiply the result by `values`, element by element."""
 
     def __post_init__(self) -> None:
-        if self.axes not in (1, 2) or self.axes > len(self.signal.shape) or not self.gain > 0:
-            raise ValueError("a correlation is over one or two axes, with a gain above zero")
+        if self.axes not in (1, 2) or self.axes > len(self.signal.shape):
+            raise ValueError("a correlation is over one or two axes")
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -116,7 +114,7 @@ def correlation_launch(step: Correlation, result: Buffer) -> Launch:
         "SCALE": step.scale / points,
         "ABSOLUTE": int(step.absolute),
         "VALUES": int(step.times_values),
-        **phase_constants(step.form, step.epsilon, step.gain * points**2),
+        **phase_constants(step.form, step.epsilon, points**2),
     }
     if plane := _plane(step):
         kernel, sizes, programs = "planes", _plane_sizes(step, *plane), step.count

@@ -29,7 +29,7 @@ each_kernel = pytest.mark.parametrize(
 def by_fft(step, q, k, values):
     axes = range(-step.axes, 0)
     q, k = (np.fft.fftn(x.astype(np.float64), axes=axes) for x in (q, k))
-    peaks = np.fft.ifftn(FORMULAS[step.form](step.gain * q * k.conj(), step.epsilon), axes=axes)
+    peaks = np.fft.ifftn(FORMULAS[step.form](q * k.conj(), step.epsilon), axes=axes)
     peaks = step.scale * (abs(peaks) if step.absolute else peaks.real)
     return peaks * values if step.times_values else peaks
 
@@ -51,7 +51,7 @@ def noise(shape, dtype, scale=1.0):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_matches_a_float64_fft_at_random_sizes(machine, seed):
-    """The epsilon is about as large as a bin, so that each form and the gain show."""
+    """The epsilon is about as large as a bin, so that each form shows."""
     random, dtype = np.random.default_rng(seed), list(LIMITS)[seed % 2]
     batch = random.integers(1, 4, random.integers(3)).tolist()
     plane = random.integers(1, MAX_SIDE[dtype] + 1, 2).tolist()
@@ -61,10 +61,10 @@ def test_matches_a_float64_fft_at_random_sizes(machine, seed):
     ]
     signals, form = noise(shape, dtype), PhaseForm(seed % 5)
     epsilon = (0.1 * np.prod(shape[-axes:])) ** (2 if form == PhaseForm.ROOT else 1)
-    gain, scale = random.uniform(0.3, 3), random.uniform(-9, 9)
+    scale = random.uniform(-9, 9)
     absolute, times_values = random.random(2) < 0.5
     step = Correlation(
-        Buffer.of(signals[0]), axes, form, float(epsilon), gain, scale, absolute, times_values
+        Buffer.of(signals[0]), axes, form, float(epsilon), scale, absolute, times_values
     )
     assert error(machine, step, *signals) <= LIMITS[dtype]
 
@@ -118,7 +118,7 @@ def test_huge_values_stay_finite_and_a_nan_stays_in_its_signal(machine, shape, a
     signals = np.sign(noise(shape, dtype)) * np.array(65504 if dtype == "float16" else 1e30, dtype)
     signals[:, 0] = abs(signals[:, 0])
     signals[1, 1].flat[4] = np.nan
-    step = Correlation(Buffer.of(signals[0]), axes, PhaseForm.FLOOR, 1e-8, 1, 99, times_values=True)
+    step = Correlation(Buffer.of(signals[0]), axes, PhaseForm.FLOOR, 1e-8, 99, times_values=True)
     found = correlate(machine, step, *signals)
     assert np.isnan(found[1]).all() and np.isfinite(found[::2]).all()
 
