@@ -11,7 +11,7 @@ from edgebio.recognition.quality import ENROLMENT
 _NAMED = 10
 
 
-def poor_templates(door: Door) -> dict[str, str]:
+def poor_templates(door: Door, index: TemplateIndex | None = None) -> dict[str, str]:
     """Whose template leans further than enrolment allows, and how it looks to the model.
 
     They are not locked out: a template keeps no picture by which to be sure.
@@ -19,7 +19,7 @@ def poor_templates(door: Door) -> dict[str, str]:
     if not (cohort := door.pipeline.cohort):
         return {}
     # A door that only verifies keeps no templates in memory, so its own index stays empty.
-    index = TemplateIndex(door.index.model, door.pipeline.dimensions)
+    index = index or TemplateIndex(door.index.model, door.pipeline.dimensions)
     with door.gallery.read() as records:
         leans = cohort.leans(index.templates(records))
         rows = np.flatnonzero(leans.max(axis=1) > ENROLMENT.lean)
@@ -31,7 +31,7 @@ def poor_templates(door: Door) -> dict[str, str]:
     }
 
 
-def warn_of_poor_faces(door: Door) -> None:
+def warn_of_poor_faces(door: Door, index: TemplateIndex | None = None) -> None:
     """Log a bundle that has no cohort, or the people who should be enrolled again."""
     bundle = door.pipeline.bundle
     if not (door.pipeline.cohort or bundle.manifest.synthetic):
@@ -42,7 +42,7 @@ def warn_of_poor_faces(door: Door) -> None:
             bundle.quoted,
         )
     try:
-        poor = [f"{name} ({look})" for name, look in poor_templates(door).items()]
+        poor = [f"{name} ({look})" for name, look in poor_templates(door, index).items()]
     except DamageError as error:  # One damaged record does not shut the others out.
         log.warning("%s", error)
         return

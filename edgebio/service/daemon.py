@@ -91,7 +91,7 @@ def serve(
         stack.enter_context(door)
         door.gallery.require_model()
         _settle_detector(door.pipeline, needed=bool(camera))
-        warn_of_poor_faces(door)
+        warn_of_poor_faces(door, door.index if face_only else None)
         if face_only:
             with door.gallery.read() as records:
                 door.index.templates(records)
