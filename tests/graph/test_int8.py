@@ -140,10 +140,10 @@ def arm_and_reference(model, samples):
 )
 def test_a_convolution_for_arm_has_openvinos_sums(size, kernel, settings, kind, rectified, bias):
     rng, graph = np.random.default_rng(0), Builder()
-    weight = rng.normal(size=(6, 8 // settings.get("group", 1), *kernel))
+    weight = rng.normal(size=(16, 8 // settings.get("group", 1), *kernel))
     maps = graph.op("Relu", "x") if rectified else "x"
-    summed = graph.op("Conv", maps, weight, *[rng.normal(size=6)] * bias, **settings)
-    graph.op("PRelu", summed, rng.normal(0, 2, (6, *[1] * len(size))), name="y")
+    summed = graph.op("Conv", maps, weight, *[rng.normal(size=16)] * bias, **settings)
+    graph.op("PRelu", summed, rng.normal(0, 2, (16, *[1] * len(size))), name="y")
     model = graph.model({"x": (2, 8, *size)}, {"y": [None] * (2 + len(size))})
     kinds, found, expected = arm_and_reference(model, feeds((2, 8, *size), 2))
     assert (kinds[kind], kinds["Conv"], kinds["DequantizeLinear"]) == (1, 0, 0)

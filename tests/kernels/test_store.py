@@ -3,6 +3,7 @@ import sys
 from importlib import metadata
 
 import pytest
+from msgspec.structs import replace
 
 from edgebio.bundle.folder import Bundle, new_bundle
 from edgebio.bundle.manifest import Manifest
@@ -29,7 +30,8 @@ def uninstall_triton(monkeypatch):
 
 def test_a_jetson_needs_no_triton(tmp_path, monkeypatch):
     bundle = bundle_in(tmp_path)
-    expected = {sm: compile_kernels([(LAUNCH, sm)])[0] for sm in SHIPPED if not obstacle(sm)}
+    compiled = {sm: compile_kernels([(LAUNCH, sm)])[0] for sm in SHIPPED if not obstacle(sm)}
+    expected = {sm: replace(binary, ptx="") for sm, binary in compiled.items()}
     uninstall_triton(monkeypatch)
     assert {sm: load_kernel(bundle, LAUNCH, sm) for sm in expected} == expected
     with pytest.raises(MissingError, match=r"no kernels for SM 89.*pip install"):
