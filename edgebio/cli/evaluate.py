@@ -32,7 +32,8 @@ def evaluate(
         typer.Option(
             "--false-match-rate",
             "--fmr",
-            help="The target of --set-threshold.  [default: the bundle's own, or 0.001]",
+            help="The target of --set-threshold.  "
+            "[default: the bundle's own; 0.001 if it has none, or with --force]",
         ),
     ] = None,
     force: Annotated[

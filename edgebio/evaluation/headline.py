@@ -58,8 +58,9 @@ def _recognition(title: str, protocol: Protocol, stored: Threshold | None) -> It
         title,
         "Genuine people refused",
         _share(at_door),
-        f"{_count(at_door, protocol.genuine_pairs)} pairs, at the threshold {found.threshold:.4f}"
-        + (f"; {_share(refused)} without liveness" if at_door > refused else ""),
+        ("without liveness, " if at_door > refused else "")
+        + f"{_count(refused, protocol.genuine_pairs)} pairs, "
+        + f"at the threshold {found.threshold:.4f}",
         many_refused if refused > _TOO_MANY_REFUSED else "",
     )
     closest = protocol.closest_pairs[0]
