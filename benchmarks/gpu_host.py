@@ -134,5 +134,5 @@ def _unchecked(bundle: Bundle) -> Pipeline:
     ):
         graphs = graphs_for(bundle, "fp16", "portable")
         pipeline = Pipeline(bundle, gpu.GpuBackend(bundle, graphs, device, executor))
-    pipeline._blank = np.zeros(pipeline.shape, np.float32)
+    pipeline._blank = np.zeros(pipeline.dimensions, np.float32)
     return pipeline

@@ -18,7 +18,7 @@ from edgebio import AcquisitionError, CheckError, Door, Pipeline, read_image
 from edgebio.access.decision import Policy
 from edgebio.arrays import Floats, unit
 from edgebio.evaluation.attacks import measure_liveness
-from edgebio.evaluation.embed import embed_samples
+from edgebio.evaluation.embed import Embedded, embed_samples, tracked
 from edgebio.evaluation.metrics import Trials
 from edgebio.media.samples import Sample, list_samples
 from edgebio.vision.detect import MIN_SCORE, detector_file
@@ -148,8 +148,14 @@ def liveness(bundle: Path, nuaa: Path, msu: Path, faces94: Path, grid: Path) -> 
         "GRID": [Sample(file.stem, file, "video", (file,)) for file in grid.glob("*.mpg")],
     }
     with Pipeline.load(bundle, threads=1) as pipeline:
+
+        def judged(samples: list[Sample]) -> list[Embedded]:
+            embedded = embed_samples(pipeline, samples, liveness=True)
+            return tracked(embedded, pipeline.matcher.same_person_threshold)
+
+        attacked = judged(attacks)
         for name, attempts in live.items():
-            found = measure_liveness(pipeline, attempts, attacks, None)
+            found = measure_liveness(pipeline.liveness.threshold, judged(attempts), attacked)
             print(f"{name}: BPCER {found.bpcer:.2%} of {found.bona_fide} of {len(attempts)}")
     for kind, rate in found.apcer.items():
         print(f"{kind}: APCER {rate:.1%} of {found.attacks[kind]}")

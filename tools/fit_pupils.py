@@ -18,7 +18,8 @@ from edgebio.graph.edit import Builder
 from edgebio.media.eyes_csv import read_eyes_csv
 from edgebio.media.read import read_image
 from edgebio.progress import track
-from edgebio.vision.alignment import region_grid, resample
+from edgebio.vision.alignment import region_grid
+from edgebio.vision.crop import resample
 from edgebio.vision.face_input import Region
 from edgebio.vision.refine import CELLS, NETWORK_FILE, PATCH, SPAN, standardise
 
