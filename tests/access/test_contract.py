@@ -14,7 +14,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from edgebio import CheckError, Door, Pipeline
+from edgebio import CheckError, Door, Frame, Pipeline
 from edgebio.access.arrivals import Arrivals
 from edgebio.access.decision import Policy
 from edgebio.evaluation.embed import embed_samples, tracked
@@ -26,6 +26,7 @@ from edgebio.service.loop import InferenceLoop
 from edgebio.service.protocol import Status
 from edgebio.service.reload import CurrentDoor
 from edgebio.service.requests import Service
+from edgebio.vision.view import View
 from tests.access.kit import CARD, VERIFY, Client, remember_networks
 
 SCRIPTS = st.lists(
@@ -169,8 +170,17 @@ def test_a_card_holder_in_the_background_opens_no_door(site, speakers):
 
 
 def test_a_stranger_with_a_poor_face_does_not_enter_on_the_frames_before(site, speakers):
-    burnt = [cv2.convertScaleAbs(frame, alpha=2.2) for frame in speakers[3][:8]]
+    burnt = [cv2.convertScaleAbs(frame, alpha=4) for frame in speakers[3][:8]]
     assert site.door.verify(CARD, speakers[0][:5] + burnt).reason == "too bright"
+
+
+def test_a_webcam_that_over_exposes_still_admits(site, speakers):
+    """Real ones whiten up to half of the eye region."""
+    pipeline, gains = site.door.pipeline, np.arange(1.2, 3, 0.05)
+    eyes = pipeline.locate(speakers[0][0])
+    brighter = (cv2.convertScaleAbs(speakers[0][0], alpha=gain) for gain in gains)
+    frame = next(each for each in brighter if View(Frame.of(each)).look(eyes).over_exposure > 0.35)
+    assert site.door.verify(CARD, site.door.attempt(liveness=False).load(frame))
 
 
 def test_darkness_has_its_own_reason(site, speakers):
